@@ -1,0 +1,23 @@
+"""An operator registry for any DLPack tensor, with samplers that give the same numbers everywhere."""
+
+from opreg.arithmetic.philox import OFFSETS_PER_CALL
+from opreg.context import Call, Context
+from opreg.dispatcher import dispatch, use_backend
+from opreg.dtypes import DType
+from opreg.errors import DomainError, KernelNotFound, OpregError, PipelineError, PluginError, SpecError
+from opreg.generator import Generator, default_generator, manual_seed
+from opreg.hooks import Backend, hookimpl
+from opreg.kernels import fold_in as _fold_in  # noqa: F401
+from opreg.kernels.beta import beta
+from opreg.kernels.binomial import binomial
+from opreg.kernels.gamma import gamma
+from opreg.kernels.normal import normal
+from opreg.kernels.poisson import poisson
+from opreg.kernels.uniform import uniform
+from opreg.key import Key
+from opreg.loading import register_kernel, register_op
+from opreg.registry import Registry
+from opreg.spec import Input, Operand, OpSpec, Output
+from opreg.streams import STREAM_VERSION
+from opreg.tensor import Device, Tensor
+from opreg.threads import get_num_threads, set_num_threads

@@ -1,0 +1,140 @@
+"""The one path that every call takes: find the plan for its metadata, and run it."""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from opreg.arguments import admit, freeze, resolve_device
+from opreg.errors import KernelNotFound, SpecError
+from opreg.frameworks.base import Framework
+from opreg.generator import Generator, default_generator
+from opreg.key import Key
+from opreg.loading import loaded_registry
+from opreg.plan import Plan
+from opreg.planning import make_plan
+from opreg.registry import registry
+from opreg.wording import brief
+
+MAX_PLANS = 4096
+_preferred: contextvars.ContextVar[str | None] = contextvars.ContextVar("opreg_backend", default=None)
+_DEFAULT_GENERATOR = default_generator()
+_PLACEMENT_OPTIONS = frozenset({"out", "like", "device"})
+
+
+@contextlib.contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Prefer this backend's kernels, where it has one, in the current thread or task."""
+    token = _preferred.set(loaded_registry().backend(name).name)
+    try:
+        yield
+    finally:
+        _preferred.reset(token)
+
+
+def dispatch(op: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call an op by name. `dispatch("gamma", 2.0, size=8)` is `gamma(2.0, size=8)`."""
+    positional, inputs = _parameters(op)
+    if len(args) == len(inputs) and positional is None:
+        return invoke(op, args, kwargs)
+    names = tuple(inputs) if positional is None else positional
+    if len(args) > len(names):
+        raise SpecError(f"{op}: takes {len(names)} positional arguments {names}, got {len(args)}; name the others")
+    for name, value in zip(names, args, strict=False):
+        if name in kwargs:
+            raise SpecError(f"{op}: got {name} both by position and by name")
+        kwargs[name] = value
+    return invoke(op, [kwargs.pop(name, default) for name, default in inputs.items()], kwargs)
+
+
+@functools.cache
+def _parameters(op: str) -> tuple[tuple[str, ...] | None, dict[str, float | None]]:
+    spec = loaded_registry().spec(op)
+    return spec.positional, {name: declared.default for name, declared in spec.inputs().items()}
+
+
+def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
+    """Call an op with all of its tensor inputs, in the spec's order. It takes over the dict of other arguments."""
+    try:
+        rng = options.pop("rng", None)
+        values, out = [], None
+        signature: list[Any] = [op, _preferred.get(), rng is None]
+        for value in inputs:
+            kind: Any = type(value)
+            if kind is not float and kind is not int:
+                value, _, kind = admit(_input_names(op)[len(values)], value)
+            values.append(value)
+            signature.append(kind)
+        if rng is not None and type(rng) is not Generator:
+            rng = _admit_rng(rng, values, signature)
+        if _PLACEMENT_OPTIONS.isdisjoint(options):
+            signature += options.items()
+        else:
+            out = _admit_placement(options, signature)
+        try:
+            plan = registry.plans[tuple(signature)]
+        except (KeyError, TypeError):
+            plan = _find_plan(op, inputs, options, rng, signature)
+        return plan.run(values, _DEFAULT_GENERATOR if rng is None else rng, out)
+    except (SpecError, KernelNotFound) as error:
+        error.args = (f"{op}: {error}",)
+        raise
+
+
+@functools.cache
+def _input_names(op: str) -> tuple[str, ...]:
+    return tuple(_parameters(op)[1])
+
+
+def _admit_rng(rng: Any, values: list[Any], signature: list[Any]) -> Generator | Key:
+    if isinstance(rng, Generator):
+        return rng
+    if not isinstance(rng, Key):
+        if not hasattr(rng, "__index__") or hasattr(rng, "__dlpack__"):
+            raise SpecError(f"rng: expected an opreg.Generator, an opreg.Key, an integer seed or None, got {brief(rng)}")
+        return Key(rng)
+    if not rng.is_plain:
+        for part in rng.seed, rng.calls:
+            value, _, kind = admit("rng", part)
+            values.append(value)
+            signature.append(kind)
+    return rng
+
+
+def _admit_placement(options: dict[str, Any], signature: list[Any]) -> tuple[Any, Any, Framework] | None:
+    """Key the plan on the options, with metadata in place of tensors. Returns `out` as `Plan.run` takes it."""
+    out, attributes = None, []
+    for name, value in options.items():
+        if name not in _PLACEMENT_OPTIONS:
+            attributes.append((name, value))
+        elif value is None:
+            continue
+        elif name == "device":
+            signature += name, *resolve_device(value)
+        else:
+            admitted, framework, kind = admit(name, value)
+            signature += name, kind
+            if name == "out":
+                if framework is None or (reason := framework.why_unwritable(value)):
+                    raise SpecError(f"out: {reason if framework else 'is not a tensor'}; pass a writable tensor")
+                out = value, admitted, framework
+    signature += attributes
+    return out
+
+
+def _find_plan(op: str, inputs: Sequence[Any], options: dict[str, Any], rng: object, signature: list[Any]) -> Plan:
+    """The slow way: for a first call, and for attributes, such as lists and slices, that cannot be hashed."""
+    plans = loaded_registry().plans
+    attributes = [item for item in options.items() if item[0] not in _PLACEMENT_OPTIONS]
+    try:
+        key = (*signature[: len(signature) - len(attributes)], *map(freeze, attributes))
+    except (TypeError, RecursionError):
+        return make_plan(op, inputs, options, rng, _preferred.get())
+    plan: Plan | None = plans.get(key)
+    if plan is None:
+        plan = make_plan(op, inputs, options, rng, _preferred.get())
+        if len(plans) >= MAX_PLANS:
+            plans.clear()
+        plans[key] = plan
+    return plan

@@ -1,0 +1,29 @@
+"""The exceptions that opreg raises."""
+
+
+class OpregError(Exception):
+    """The base of every opreg error."""
+
+
+class SpecError(OpregError, ValueError):
+    """A call does not fit its op's spec."""
+
+
+class DomainError(SpecError):
+    """A value is outside a sampler's domain. `position` is the first such index of the result."""
+
+    def __init__(self, message: str, position: tuple[int, ...] = ()) -> None:
+        super().__init__(message)
+        self.position = position
+
+
+class KernelNotFound(OpregError):
+    """No usable kernel exists for an op, backend and dtype."""
+
+
+class PluginError(OpregError):
+    """A plugin or a registration is faulty."""
+
+
+class PipelineError(OpregError):
+    """A pipeline file is invalid, or one of its steps failed."""

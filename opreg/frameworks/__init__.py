@@ -1,0 +1,29 @@
+"""The boundary with array frameworks. An adapter is imported only once a tensor of its framework turns up."""
+
+import importlib
+import sys
+
+from opreg.frameworks.base import Framework
+from opreg.frameworks.foreign import FOREIGN
+from opreg.frameworks.literals import LITERALS
+
+_ARRAY_TYPES = {"numpy": "ndarray", "torch": "Tensor", "cupy": "ndarray", "jax": "Array"}
+by_type: dict[type, Framework] = {list: LITERALS, tuple: LITERALS, range: LITERALS}
+
+
+def adapter(module: str) -> Framework:
+    framework: Framework = getattr(importlib.import_module(f"opreg.frameworks.{module}"), module.upper())
+    return framework
+
+
+def framework_of(value: object) -> Framework | None:
+    """The adapter for a tensor or list, and None for anything else."""
+    kind = type(value)
+    if kind not in by_type:
+        for module, name in _ARRAY_TYPES.items():
+            if isinstance(value, getattr(sys.modules.get(module), name, ())):
+                by_type[kind] = adapter(module)
+                break
+        else:
+            return FOREIGN if hasattr(value, "__dlpack__") else None
+    return by_type[kind]

@@ -1,0 +1,65 @@
+"""NumPy arrays."""
+
+import ctypes
+import sys
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from opreg.dtypes import as_dtype
+from opreg.errors import SpecError
+from opreg.frameworks.base import Allocator, Framework
+from opreg.tensor import CPU, Layout
+
+CACHE_LINE = 64
+
+# NumPy's ABI puts the data pointer straight after the object header. `array.ctypes.data` takes as long as a small call.
+_HEADER = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
+
+
+def address(array: np.ndarray[Any, Any]) -> int:
+    return _word_at(id(array) + _HEADER).value
+
+
+def aligned_allocator(layout: Layout) -> Allocator:
+    shape, dtype, padded = layout.shape, layout.dtype.numpy, layout.size * layout.dtype.itemsize + CACHE_LINE
+
+    def allocate() -> tuple[Any, int]:
+        raw = np.empty(padded, np.uint8)
+        start = address(raw)
+        padding = -start % CACHE_LINE
+        return np.ndarray(shape, dtype, raw, padding), start + padding
+
+    return allocate
+
+
+class NumPy(Framework):
+    name = "NumPy"
+    host_only = True
+    address = staticmethod(address)
+
+    def signature(self, array: Any) -> Hashable:
+        return type(array), array.dtype, array.shape, array.strides
+
+    def layout(self, array: Any) -> Layout:
+        masked = sys.modules.get("numpy.ma")
+        if masked and isinstance(array, masked.MaskedArray):
+            raise SpecError("a masked array would lose its mask; pass array.filled(...)")
+        return Layout(as_dtype(array.dtype), array.shape, array.strides, CPU)
+
+    def why_unwritable(self, array: Any) -> str | None:
+        return None if array.flags.writeable else "is read-only"
+
+    def allocator(self, layout: Layout) -> Allocator:
+        shape, dtype, empty = layout.shape, layout.dtype.numpy, np.empty
+
+        def allocate() -> tuple[Any, int]:
+            array = empty(shape, dtype)
+            return array, _word_at(id(array) + _HEADER).value
+
+        return allocate
+
+
+NUMPY = NumPy()

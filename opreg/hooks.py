@@ -1,0 +1,42 @@
+"""What a plugin is: a module in the entry-point group `opreg` with either or both of these hooks."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from opreg.tensor import Device
+
+if TYPE_CHECKING:
+    from opreg.registry import Registry
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A family of kernels for one type of device."""
+
+    name: str
+    device_type: str
+    why_unavailable: Callable[[], str | None] = lambda: None
+    """What stops it from running here and how to mend that, or None."""
+    synchronize: Callable[[Device, int], None] = lambda device, stream: None
+    """Waits for the work queued on a stream."""
+    current_device: Callable[[], int] = lambda: 0
+    """The device that `device="cuda"`, with no index, means."""
+
+
+def hookimpl(function: F) -> F:
+    """Mark a function as a plugin's hook."""
+    import pluggy
+
+    return pluggy.HookimplMarker("opreg")(function)
+
+
+def opreg_backends() -> Iterable[Backend]:
+    """Return the backends that this plugin adds."""
+    return ()
+
+
+def opreg_register(registry: "Registry") -> None:
+    """Register this plugin's ops and kernels."""

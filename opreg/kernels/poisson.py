@@ -1,0 +1,59 @@
+"""The Poisson distribution: inversion under a rate of 10, and Hörmann's transformed rejection from there up."""
+
+from typing import Annotated, Unpack
+
+from opreg.arithmetic.counts import (
+    HAT_CENTRE,
+    LARGEST_MEAN,
+    SMALL_MEAN,
+    beyond_reach,
+    invert,
+    log_weight,
+    propose,
+    spread_of,
+    under_hat,
+)
+from opreg.arithmetic.philox import Words
+from opreg.arithmetic.precision import DOUBLE
+from opreg.arithmetic.primitives import f32, floor, i32, i64
+from opreg.dispatcher import invoke
+from opreg.draws import Array, DrawOptions
+from opreg.laws import Law, Regime
+from opreg.loading import register_op
+from opreg.samplers import CountSampler, parameter
+from opreg.spec import Domain, Operand
+
+RATE = Domain(lambda rate: (rate >= 0.0) & (rate <= LARGEST_MEAN), "from 0 to 2^62")
+
+
+def _by_inversion(words: Words, rate: float) -> tuple[bool, int]:
+    accepted, count = invert(words[0], -rate, 1.0, rate, 0.0)
+    return accepted, i64(i32(count))
+
+
+def _by_rejection(words: Words, rate: float) -> tuple[bool, int]:
+    # The count is a whole base plus a step, so that it is exact where float64 has no odd numbers.
+    base, spread = floor(rate), spread_of(rate)
+    fraction = rate - base
+    step, margin = propose(words[0], spread, fraction + HAT_CENTRE)
+    log_mass = log_weight(f32(base + step + 0.5), f32(step + 0.5 - fraction))
+    return (step >= -base) & under_hat(words[1], spread, margin, log_mass), i64(base) + i64(step)
+
+
+@register_op
+class Poisson(CountSampler):
+    """Poisson counts with this mean."""
+
+    name = "poisson"
+    rate: Annotated[Operand, parameter(RATE)]
+
+    def law(self) -> Law:
+        return Regime(_by_inversion, DOUBLE, lambda rate: rate < SMALL_MEAN), Regime(_by_rejection, DOUBLE)
+
+    def largest_count(self, *numbers: float) -> float:
+        return beyond_reach(numbers[0])
+
+
+def poisson(rate: Array, **options: Unpack[DrawOptions]) -> Array:
+    """Draw Poisson counts, int64 by default, for rates from 0 to 2^62."""
+    return invoke("poisson", (rate,), options)

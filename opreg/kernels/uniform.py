@@ -1,0 +1,61 @@
+"""The uniform distribution."""
+
+import functools
+from typing import Annotated, Unpack
+
+from opreg.arithmetic.formats import neighbours
+from opreg.arithmetic.primitives import fma, maximum, minimum, real, select
+from opreg.arithmetic.variates import below_two
+from opreg.dispatcher import invoke
+from opreg.draws import Array, DrawOptions
+from opreg.dtypes import DType
+from opreg.laws import Direct
+from opreg.loading import register_op
+from opreg.samplers import FINITE, Sampler, parameter
+from opreg.spec import Domain, Operand
+
+
+def _pair(first: int, second: int) -> tuple[float, float]:
+    # On [0, 2), to meet half of the width: the whole width can overflow.
+    return below_two(first), below_two(second)
+
+
+@functools.cache
+def _interval(dtype: DType) -> Domain:
+    around, largest = neighbours(dtype), dtype.largest
+
+    def holds(low: float, high: float) -> bool:
+        if not ((-largest <= low) & (low <= high) & (high <= largest)):
+            return False
+        return (low == high) | (around(low)[1] < high)
+
+    return Domain(holds, f"low must not exceed high, and [low, high) must lie in {dtype}'s range and hold one of its values")
+
+
+@register_op
+class Uniform(Sampler):
+    """Uniform on [low, high)."""
+
+    name = "uniform"
+    low: Annotated[Operand, parameter(FINITE, default=0.0)]
+    high: Annotated[Operand, parameter(FINITE, default=1.0)]
+
+    def joint_domain(self) -> Domain:
+        return _interval(self.result_dtype)
+
+    def law(self) -> Direct:
+        around = neighbours(self.result_dtype)
+
+        def place(variate: float, low: float, high: float) -> float:
+            value = fma(variate, fma(real(high), 0.5, real(low) * -0.5), real(low))
+            # Both bounds are values of the result dtype, so rounding to it cannot leave them.
+            first = select(low < high, real(around(low)[1]), real(low))
+            last = select(low < high, real(around(high)[0]), real(low))
+            return minimum(maximum(value, first), last)
+
+        return Direct(_pair, place)
+
+
+def uniform(low: Array = 0.0, high: Array = 1.0, **options: Unpack[DrawOptions]) -> Array:
+    """Draw uniformly from [low, high). No dtype's rounding reaches `high`; where `low == high`, that is the value."""
+    return invoke("uniform", (low, high), options)

@@ -1,0 +1,40 @@
+"""How a sampler turns random words into values. Every backend's drivers run these same descriptions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from opreg.arithmetic.precision import DOUBLE, SINGLE, Precision
+from opreg.dtypes import FLOAT64, DType
+
+MAX_PARAMETERS = 4
+
+
+@dataclass(frozen=True)
+class Direct:
+    """A law that needs one word for each value and never rejects. It is computed at the result's precision."""
+
+    pair: Callable[[int, int], tuple[float, float]]
+    """From two words to two standard variates."""
+    place: Callable[..., float]
+    """`place(variate, *parameters)` is the value."""
+
+
+@dataclass(frozen=True)
+class Regime:
+    """One rejection algorithm, and the parameter values that it serves."""
+
+    attempt: Callable[..., tuple[bool, Any]]
+    """`attempt(words, *parameters)` gets eight words and returns (accepted, value)."""
+    precision: Precision
+    applies: Callable[..., bool] | None = None
+    """`applies(*parameters)`; None in a law's last regime, which takes whatever is left."""
+
+
+Law = Direct | tuple[Regime, ...]
+
+
+def single_where(suits: Callable[..., bool], attempt: Callable[..., tuple[bool, float]], dtype: DType) -> Law:
+    """One algorithm, in float32 for the parameter values that suit it and otherwise, or for a float64 result, in float64."""
+    wide = Regime(attempt, DOUBLE)
+    return (wide,) if dtype is FLOAT64 else (Regime(attempt, SINGLE, suits), wide)

@@ -1,0 +1,175 @@
+"""Making a plan: validate, infer, place and choose a kernel, from metadata alone."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opreg.arguments import Argument, resolve_device
+from opreg.context import Call
+from opreg.dtypes import INTEGERS
+from opreg.errors import SpecError
+from opreg.frameworks.base import Framework
+from opreg.frameworks.foreign import default_framework
+from opreg.frameworks.literals import LITERALS
+from opreg.key import Key
+from opreg.loading import loaded_registry
+from opreg.placement import Placement, place
+from opreg.plan import Plan, StreamOrder, View
+from opreg.spec import CALL_OPTIONS, OpSpec, Output
+from opreg.tensor import CPU, Device, Layout, Shape, Tensor
+from opreg.wording import brief
+
+
+def make_plan(op: str, values: Sequence[Any], options: Mapping[str, Any], rng: object, preferred: str | None) -> Plan:
+    registry = loaded_registry()
+    spec_type = registry.spec(op)
+    inputs = [Argument.describe(name, value) for name, value in zip(spec_type.inputs(), values, strict=True)]
+    out, like = (None if options.get(n) is None else Argument.describe(n, options[n]) for n in ("out", "like"))
+    keys = _key_arguments(spec_type, rng, options)
+    requested = None if options.get("device") is None else resolve_device(options["device"])
+    placement = place([out, *inputs] if out else inputs, keys, like, requested)
+    device = placement.device
+    registry.backends_for(device.type)
+    spec = _validate(spec_type, inputs, options, out, keys, placement)
+    backend, entry = registry.select(op, spec.key_dtype(), device, _option(options, "backend", str, None), preferred)
+    if keys and not entry.tensor_keys:
+        raise SpecError(f"rng: the {backend.name} kernel takes a Key of plain numbers only, not of tensors")
+
+    framework = placement.framework or default_framework(device)
+    by_value = [declared.by_value for declared in spec_type.inputs().values()] + [True] * len(keys)
+    layouts = [
+        None if a.framework is None and plain else _layout_on(device, a)
+        for a, plain in zip([*inputs, *keys], by_value, strict=True)
+    ]
+    outputs = (_layout_on(device, out),) if out else tuple(Layout.contiguous(*o, device) for o in spec.outputs())
+    key_layouts = (layouts[-2], layouts[-1]) if keys else (None, None)
+    check = _option(options, "check", bool, True)
+    call = Call(spec, device, tuple(layouts[: len(inputs)]), outputs, key_layouts, check, _scratch(framework))
+    numbers = frozenset(a.name for a, layout in zip(inputs, layouts, strict=False) if layout is None)
+    return Plan(
+        call=call,
+        check_numbers=spec.number_check(numbers),
+        views=[
+            (index, _view(argument, layout, framework))
+            for index, (argument, layout) in enumerate(zip([*inputs, *keys], layouts, strict=True))
+            if layout is not None
+        ],
+        view_out=_view(out, outputs[0], framework) if out else None,
+        allocators=[] if out else [framework.allocator(layout) for layout in outputs],
+        publishers=[] if out else [framework.publisher(placement.example, layout) for layout in outputs],
+        order=_stream_order(device, framework, [*inputs, *keys], backend.synchronize),
+        kernel=entry.specialize(call),
+    )
+
+
+def _option(options: Mapping[str, Any], name: str, kind: type, default: Any) -> Any:
+    value = options.get(name, default)
+    if value is not default and not isinstance(value, kind) and not (kind is bool and value in (0, 1)):
+        raise SpecError(f"{name}: expected a {kind.__name__}, got {brief(value)}")
+    return value
+
+
+def _key_arguments(spec: type[OpSpec], rng: object, options: Mapping[str, Any]) -> list[Argument]:
+    if rng is not None and not spec.random:
+        raise SpecError("rng: this op draws no random numbers; leave rng= out")
+    if rng is None and options.get("region") is not None:
+        raise SpecError("region: the parts of one draw must share a key; pass rng= a Key, a seed or a Generator")
+    if not isinstance(rng, Key) or rng.is_plain:
+        return []
+    keys = [Argument.describe("the Key's seed", rng.seed), Argument.describe("the Key's calls", rng.calls)]
+    for key in keys:
+        if key.layout.dtype not in INTEGERS:
+            raise SpecError(f"rng: {key.name} must hold integers, got {key.layout.dtype}")
+    return keys
+
+
+def _validate(
+    spec_type: type[OpSpec],
+    inputs: Sequence[Argument],
+    options: Mapping[str, Any],
+    out: Argument | None,
+    keys: Sequence[Argument],
+    placement: Placement,
+) -> OpSpec:
+    attributes = {name: value for name, value in options.items() if name not in CALL_OPTIONS}
+    spec = spec_type.parse({**{a.name: a.operand for a in inputs if a.example is not None}, **attributes})
+    given = Output(out.layout.dtype, out.layout.shape) if out else None
+    key_shapes: list[Shape] = [key.layout.shape for key in keys]
+    spec = spec.adapt(given, max(key_shapes, key=len, default=()))
+    if placement.framework is not None and not placement.framework.has_64_bits():
+        spec = spec.narrow()
+        for output in spec.outputs():
+            if output.dtype.digits > 32:
+                raise SpecError(f"JAX would narrow the {output.dtype} result; turn on jax_enable_x64, or pass a 32-bit dtype=")
+    outputs = spec.outputs()
+    for key in keys:
+        if key.layout.shape != outputs[0].shape[: len(key.layout.shape)]:
+            raise SpecError(
+                f"rng: {key.name} has shape {key.layout.shape}, which must match the leading axes of the result's "
+                f"shape {outputs[0].shape}"
+            )
+    for argument in inputs:
+        if spec.differentiable and argument.framework and argument.framework.needs_gradient(argument.example):
+            raise SpecError(f"{argument.name}: needs a gradient, which the result would not carry; detach it first")
+    if out and outputs != (given,):
+        expected = " and ".join(f"{o.dtype} {o.shape}" for o in outputs)
+        raise SpecError(f"out: expected {expected}, got {out.layout.dtype} {out.layout.shape}")
+    if out and out.layout.may_overlap_itself():
+        raise SpecError(f"out: its elements overlap, with strides {out.layout.strides}; pass a tensor that is not broadcast")
+    return spec
+
+
+def _layout_on(device: Device, argument: Argument) -> Layout:
+    layout = argument.layout
+    if argument.literal:
+        return Layout.contiguous(layout.dtype, layout.shape, device)
+    if device != CPU and any(stride % layout.dtype.itemsize for stride in layout.strides):
+        raise SpecError(f"{argument.name}: strides {layout.strides} misalign its elements on {device}; copy it first")
+    return layout
+
+
+def _view(argument: Argument, layout: Layout, result_framework: Framework) -> View:
+    """What turns this argument's value, on each call, into a Tensor."""
+    name, device = argument.name, layout.device
+    if argument.literal:
+
+        def view_literal(value: Any) -> Tensor:
+            try:
+                values = np.asarray(value, layout.dtype.numpy, order="C")
+            except OverflowError:
+                raise SpecError(f"{name}: {brief(value)} does not fit in int64") from None
+            owner, address = (values, LITERALS.address(values)) if device == CPU else result_framework.upload(values, device)
+            return Tensor(address, layout, owner)
+
+        return view_literal
+
+    address_of = argument.framework.address  # type: ignore[union-attr]
+    misaligned = 0 if device == CPU else layout.dtype.itemsize - 1
+
+    def view(value: Any) -> Tensor:
+        address = address_of(value)
+        if (not address or address & misaligned) and layout.size:
+            problem = f"is misaligned on {device}; copy it first" if address else "has no memory; pass a plain tensor"
+            raise SpecError(f"{name}: {problem}")
+        return Tensor(address, layout, value)
+
+    return view
+
+
+def _scratch(framework: Framework) -> Callable[[Layout], Tensor]:
+    def allocate(layout: Layout) -> Tensor:
+        array, address = framework.allocator(layout)()
+        return Tensor(address, layout, array)
+
+    return allocate
+
+
+def _stream_order(
+    device: Device, framework: Framework, arguments: Sequence[Argument], synchronize: Callable[[Device, int], None]
+) -> StreamOrder | None:
+    if device.type != "cuda":
+        return None
+    others = {a.framework for a in arguments if a.framework and not a.literal} - {framework}
+    must_wait = not all(each.stream_ordered for each in (framework, *others))
+    return StreamOrder(device, framework, tuple(others), must_wait, synchronize)

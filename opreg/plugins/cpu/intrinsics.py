@@ -1,0 +1,134 @@
+"""The primitives, as LLVM instructions."""
+
+import platform
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from opreg.arithmetic import primitives
+from opreg.plugins.cpu import natives
+from opreg.plugins.shared.memory import LOAD, STORE
+
+I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+SIGNED = {1: types.int8, 2: types.int16, 4: types.int32, 8: types.int64}
+ON_ARM = platform.machine().lower() in ("aarch64", "arm64")
+DEFAULT_MXCSR = 0x1F80
+
+
+def _instruction(signature: Callable[..., Any], emit: Callable[..., Any]) -> Any:
+    """`signature(*argument types)` types a call, and `emit(builder, *values)` builds it."""
+
+    def lower(context: Any, builder: Any, call: Any, values: Any) -> Any:
+        result = emit(builder, *values)
+        return context.get_dummy_value() if call.return_type == types.none else result
+
+    # Numba reads the arity from the function that it is given.
+    by_arity = (
+        lambda typing: (signature(), lower),
+        lambda typing, a: (signature(a), lower),
+        lambda typing, a, b: (signature(a, b), lower),
+        lambda typing, a, b, c: (signature(a, b, c), lower),
+    )
+    return intrinsic(by_arity[emit.__code__.co_argcount - 1])
+
+
+def _fixed(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
+    return _instruction(lambda *given: result(*arguments), emit)
+
+
+def _on_floats(emit: Callable[..., Any]) -> Any:
+    """Of floats of one type. Mixing them is refused, as the GPU's compiler would promote differently."""
+    return _instruction(lambda *given: given[0](*given) if set(given) in ({types.float32}, {types.float64}) else None, emit)
+
+
+def _llvm(builder: Any, name: str, *values: Any) -> Any:
+    kind = values[0].type
+    function = builder.module.declare_intrinsic(f"llvm.{name}", [kind], ir.FunctionType(kind, [v.type for v in values]))
+    return builder.call(function, values)
+
+
+def _external(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    function_type = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), values)
+
+
+def _horner(builder: Any, x: Any, coefficients: Any) -> Any:
+    total, *rest = cgutils.unpack_tuple(builder, coefficients)
+    for coefficient in rest:
+        total = _llvm(builder, "fma", total, x, coefficient)
+    return total
+
+
+def _pointer(builder: Any, kind: Any, address: Any, index: Any) -> Any:
+    return builder.gep(builder.inttoptr(address, kind.as_pointer()), [index], inbounds=True)
+
+
+def _accessors(size: int) -> dict[Any, Any]:
+    # NumPy arrays need not be aligned.
+    kind, where = ir.IntType(8 * size), (types.int64, types.int64)
+    return {
+        LOAD[size]: _fixed(SIGNED[size], where, lambda b, at, i: b.load(_pointer(b, kind, at, i), align=1)),
+        STORE[size]: _fixed(
+            types.none, (*where, SIGNED[size]), lambda b, at, i, x: b.store(x, _pointer(b, kind, at, i), align=1)
+        ),
+    }
+
+
+def _scratch(builder: Any) -> Any:
+    memory = cgutils.alloca_once(builder, I8, natives.SCRATCH_BYTES)
+    memory.align = 64
+    return builder.ptrtoint(memory, I64)
+
+
+def _matches(builder: Any, address: Any, byte: Any) -> Any:
+    line = ir.VectorType(I8, 64)
+    wanted = builder.insert_element(ir.Constant(line, None), byte, I32(0))
+    wanted = builder.shuffle_vector(wanted, wanted, ir.Constant(ir.VectorType(I32, 64), None))
+    found = builder.load(builder.inttoptr(address, line.as_pointer()), align=1)
+    return builder.bitcast(builder.icmp_unsigned("==", found, wanted), I64)
+
+
+def _float_mode(builder: Any) -> Any:
+    if ON_ARM:
+        return _external(builder, "llvm.aarch64.get.fpcr", I64)
+    cell = cgutils.alloca_once(builder, I32)
+    _external(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), cell)
+    return builder.zext(builder.load(cell), I64)
+
+
+def _set_float_mode(builder: Any, mode: Any) -> None:
+    if ON_ARM:
+        _external(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), mode)
+    else:
+        cell = cgutils.alloca_once_value(builder, builder.trunc(mode, I32))
+        _external(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), cell)
+
+
+_f32, _f64, _i16, _i32, _i64 = types.float32, types.float64, types.int16, types.int32, types.int64
+REPLACEMENTS = {
+    primitives.float16_bits: _fixed(_i16, (_f32,), lambda b, x: b.bitcast(b.fptrunc(x, ir.HalfType()), I16)),
+    primitives.float32_bits: _fixed(_i32, (_f32,), lambda b, x: b.bitcast(x, I32)),
+    primitives.float64_bits: _fixed(_i64, (_f64,), lambda b, x: b.bitcast(x, I64)),
+    primitives.float16_from_bits: _fixed(_f32, (_i16,), lambda b, x: b.fpext(b.bitcast(x, ir.HalfType()), ir.FloatType())),
+    primitives.float32_from_bits: _fixed(_f32, (_i32,), lambda b, x: b.bitcast(x, ir.FloatType())),
+    primitives.float64_from_bits: _fixed(_f64, (_i64,), lambda b, x: b.bitcast(x, ir.DoubleType())),
+    primitives.fma: _on_floats(lambda b, x, y, z: _llvm(b, "fma", x, y, z)),
+    primitives.sqrt: _on_floats(lambda b, x: _llvm(b, "sqrt", x)),
+    primitives.floor: _on_floats(lambda b, x: _llvm(b, "floor", x)),
+    primitives.polynomial: _instruction(lambda x, terms: x(x, terms) if terms.dtype == x else None, _horner),
+    primitives.may_skip: _fixed(types.boolean, (types.boolean,), lambda b, finished: cgutils.false_bit),
+    natives.scratch: _fixed(_i64, (), _scratch),
+    natives.fetch_add: _fixed(
+        _i64, (_i64, _i64), lambda b, at, n: b.atomic_rmw("add", b.inttoptr(at, I64.as_pointer()), n, "monotonic")
+    ),
+    natives.matches: _fixed(_i64, (_i64, types.int8), _matches),
+    natives.lowest_bit: _fixed(_i64, (_i64,), lambda b, bits: b.cttz(bits, cgutils.true_bit)),
+    natives.float_mode: _fixed(_i64, (), _float_mode),
+    natives.set_float_mode: _fixed(types.none, (_i64,), _set_float_mode),
+    natives.ieee_float_mode: _fixed(_i64, (), lambda b: I64(0 if ON_ARM else DEFAULT_MXCSR)),
+    **{native: code for size in SIGNED for native, code in _accessors(size).items()},
+}

@@ -1,0 +1,171 @@
+"""The primitives, as MLIR operations and single PTX instructions."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba_cuda_mlir import cuda, types
+from numba_cuda_mlir._mlir import ir
+from numba_cuda_mlir._mlir.dialects import arith, llvm, math
+from numba_cuda_mlir.extending import intrinsic
+
+from opreg.arithmetic import formats, primitives
+from opreg.plugins.cuda import natives
+from opreg.plugins.shared.memory import LOAD, STORE
+
+f32, f64, i16, i32, i64 = types.float32, types.float64, types.int16, types.int32, types.int64
+SIGNED = {1: types.int8, 2: i16, 4: i32, 8: i64}
+REGISTERS = {i16: "h", i32: "r", i64: "l", f32: "f", f64: "d"}
+# Numba would inline by copying IR, which is slow. NVIDIA's compiler inlines these anyway.
+device_function = cuda.jit(device=True, inline=lambda *call: False)
+
+
+def _mlir_type(kind: Any) -> Any:
+    return ir.Type.parse(f"{'f' if kind in (f32, f64) else 'i'}{kind.bitwidth}")
+
+
+def _convert(value: Any, source: Any, target: Any) -> Any:
+    """Numba leaves the casts of an intrinsic's integer arguments to the intrinsic."""
+    if not isinstance(target, types.Integer) or value.type == _mlir_type(target):
+        return value
+    if ir.IntegerType(value.type).width > target.bitwidth:
+        return arith.trunci(_mlir_type(target), value)
+    return (arith.extsi if getattr(source, "signed", False) else arith.extui)(_mlir_type(target), value)
+
+
+def _instruction(arity: int, signature: Callable[..., Any], emit: Callable[..., Any]) -> Any:
+    """`signature(*argument types)` types a call, and `emit(result type, *values)` builds it."""
+
+    def typed(*given: Any) -> Any:
+        call = signature(*given)
+
+        def lower(builder: Any, target: Any, args: Any, kwargs: Any) -> None:
+            sources = [builder.get_numba_type(arg.name) for arg in args]
+            values = map(_convert, builder.load_vars(args), sources, call.args)
+            result = emit(call.return_type, *values)
+            builder.store_var(target, None if call.return_type == types.none else result)
+
+        return call and (call, lower)
+
+    # Numba reads the arity from the function that it is given.
+    by_arity: dict[int, Callable[..., Any]] = {
+        0: lambda typing: typed(),
+        1: lambda typing, a: typed(a),
+        2: lambda typing, a, b: typed(a, b),
+        3: lambda typing, a, b, c: typed(a, b, c),
+        5: lambda typing, a, b, c, d, e: typed(a, b, c, d, e),
+    }
+    return intrinsic(by_arity[arity])
+
+
+def _fixed(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
+    return _instruction(len(arguments), lambda *given: result(*arguments), emit)
+
+
+def _on_floats(arity: int, emit: Callable[..., Any]) -> Any:
+    return _instruction(arity, lambda *given: given[0](*given) if set(given) in ({f32}, {f64}) else None, emit)
+
+
+def _assemble(text: str, result: Any, *values: Any) -> Any:
+    registers = {str(_mlir_type(kind)): letter for kind, letter in REGISTERS.items()}
+    inputs = [registers[str(value.type)] for value in values]
+    if result == types.none:
+        return llvm.inline_asm(None, list(values), text, ",".join(inputs), has_side_effects=True)
+    return llvm.inline_asm(_mlir_type(result), list(values), text, ",".join([f"={REGISTERS[result]}", *inputs]))
+
+
+def _ptx(text: str, result: Any, *arguments: Any) -> Any:
+    return _fixed(result, arguments, lambda kind, *values: _assemble(text, kind, *values))
+
+
+def _constant(kind: Any, value: float) -> Any:
+    return arith.constant(_mlir_type(kind), value)
+
+
+def _bitcast(result: Any, source: Any) -> Any:
+    return _fixed(result, (source,), lambda kind, x: arith.bitcast(_mlir_type(kind), x))
+
+
+def _horner(kind: Any, x: Any, coefficients: Any) -> Any:
+    total, *rest = coefficients
+    for coefficient in rest:
+        total = math.fma(total, x, coefficient)
+    return total
+
+
+# These two are the steps that NVIDIA's correctly rounded sqrt and reciprocal take for a moderate float32.
+def _moderate_sqrt(kind: Any, x: Any) -> Any:
+    if kind == f64:
+        return math.sqrt(x)
+    inverse = _assemble("rsqrt.approx.ftz.f32 $0, $1;", f32, x)
+    root = arith.mulf(x, inverse)
+    return math.fma(math.fma(arith.negf(root), root, x), arith.mulf(inverse, _constant(f32, 0.5)), root)
+
+
+def _moderate_reciprocal(kind: Any, x: Any) -> Any:
+    if kind == f64:
+        return arith.divf(_constant(f64, 1.0), x)
+    guess = _assemble("rcp.approx.ftz.f32 $0, $1;", f32, x)
+    return math.fma(guess, math.fma(arith.negf(x), guess, _constant(f32, 1.0)), guess)
+
+
+def _pointer(size: int, address: Any, index: Any) -> Any:
+    return llvm.inttoptr(ir.Type.parse("!llvm.ptr<1>"), arith.addi(address, arith.muli(index, _constant(i64, size))))
+
+
+def _accessors(size: int) -> dict[Any, Any]:
+    kind = SIGNED[size]
+    return {
+        LOAD[size]: _fixed(kind, (i64, i64), lambda _, at, i: llvm.load(_mlir_type(kind), _pointer(size, at, i))),
+        STORE[size]: _fixed(types.none, (i64, i64, kind), lambda _, at, i, x: llvm.store(x, _pointer(size, at, i))),
+    }
+
+
+def _select_signature(condition: Any, a: Any, b: Any) -> Any:
+    kind = a if a == b and not isinstance(a, types.Literal) else i64
+    return kind(condition, kind, kind) if a == b or isinstance(a, types.Integer) else None
+
+
+# From a plain 64-bit product, the assembler makes two instructions.
+_wide_product = _ptx("mul.wide.u32 $0, $1, $2;", i64, i32, i32)
+
+
+def _mulhilo(a: int, b: int) -> tuple[int, int]:
+    product = _wide_product(b, a)
+    return types.uint32(product >> 32), types.uint32(product)
+
+
+def replacements(capability: tuple[int, int]) -> dict[Any, Any]:
+    table = {
+        primitives.float16_bits: _ptx("cvt.rn.f16.f32 $0, $1;", i16, f32),
+        primitives.float32_bits: _bitcast(i32, f32),
+        primitives.float64_bits: _bitcast(i64, f64),
+        primitives.float16_from_bits: _ptx("cvt.f32.f16 $0, $1;", f32, i16),
+        primitives.float32_from_bits: _bitcast(f32, i32),
+        primitives.float64_from_bits: _bitcast(f64, i64),
+        primitives.mulhilo: device_function(_mulhilo),
+        primitives.select: _instruction(3, _select_signature, lambda _, c, a, b: arith.select(c, a, b)),
+        primitives.fma: _on_floats(3, lambda _, a, b, c: math.fma(a, b, c)),
+        primitives.sqrt: _on_floats(1, lambda _, x: math.sqrt(x)),
+        primitives.floor: _on_floats(1, lambda _, x: math.floor(x)),
+        primitives.minimum: _on_floats(2, lambda k, a, b: _assemble(f"min.f{k.bitwidth} $0, $1, $2;", k, a, b)),
+        primitives.maximum: _on_floats(2, lambda k, a, b: _assemble(f"max.f{k.bitwidth} $0, $1, $2;", k, a, b)),
+        primitives.moderate_sqrt: _on_floats(1, _moderate_sqrt),
+        primitives.moderate_reciprocal: _on_floats(1, _moderate_reciprocal),
+        primitives.polynomial: _instruction(2, lambda x, terms: x(x, terms) if terms.dtype == x else None, _horner),
+        natives.thread_index: device_function(lambda: types.int32(cuda.threadIdx.x)),
+        natives.block_index: device_function(lambda: types.int32(cuda.blockIdx.x)),
+        natives.block_count: device_function(lambda: types.int32(cuda.gridDim.x)),
+        natives.ballot: device_function(lambda condition: types.int32(cuda.ballot_sync(-1, condition))),
+        natives.from_first_lane: device_function(lambda x: types.int32(cuda.shfl_sync(-1, x, 0))),
+        natives.count_bits: _ptx("popc.b32 $0, $1;", i32, i32),
+        natives.lower_lanes: _ptx("mov.u32 $0, %lanemask_lt;", i32),
+        natives.high_product: _ptx("mul.hi.u64 $0, $1, $2;", i64, i64, i64),
+        natives.atomic_minimum: _ptx("red.global.min.s64 [$0], $1;", types.none, i64, i64),
+        natives.STORE_GROUP[2]: _ptx("st.global.v4.b16 [$0], {$1, $2, $3, $4};", types.none, i64, *[i16] * 4),
+        natives.STORE_GROUP[4]: _ptx("st.global.v4.b32 [$0], {$1, $2, $3, $4};", types.none, i64, *[i32] * 4),
+        natives.STORE_GROUP[8]: _ptx("st.global.v2.b64 [$0], {$1, $2};", types.none, i64, *[i64] * 4),
+        **{native: code for size in SIGNED for native, code in _accessors(size).items()},
+    }
+    if capability >= (8, 0):
+        table[formats.bfloat16_bits.function] = _ptx("cvt.rn.bf16.f32 $0, $1;", i16, f32)  # type: ignore[attr-defined]
+    return table

@@ -1,0 +1,126 @@
+"""Loading and launching kernels through CuPy. With the cubin in the cache, no compiler is imported."""
+
+import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import cupy
+from cupy.cuda import driver, runtime
+
+from opreg.plugins.cuda.indexing import FAULT_INDEX
+from opreg.plugins.cuda.natives import THREADS_PER_BLOCK
+from opreg.plugins.shared import cache
+from opreg.plugins.shared.binding import link
+from opreg.plugins.shared.walk import NO_FAULT
+
+_HERE = Path(__file__).parent
+_SOURCES = cache.source_digest(_HERE / "compiler.py", _HERE / "intrinsics.py", _HERE / "natives.py")
+_FAULT_SLOTS = struct.Struct("=QQ")
+
+
+@functools.cache
+def _toolchain() -> list[object]:
+    versions: list[object] = [_SOURCES, runtime.runtimeGetVersion()]
+    for package in ("numba-cuda-mlir", "nvidia-nvvm", "nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink", "nvidia-nvjitlink-cu12"):
+        try:
+            versions.append(version(package))
+        except PackageNotFoundError:
+            versions.append(None)
+    return versions
+
+
+@functools.cache
+def multiprocessors(device: int) -> int:
+    count: int = runtime.deviceGetAttribute(runtime.cudaDevAttrMultiProcessorCount, device)
+    return count
+
+
+def load(kernel: Callable[..., None], slots: int, device: int) -> int:
+    """The handle of a kernel on a device. It stays loaded for the life of the process."""
+    linked = link(kernel)
+    with cupy.cuda.Device(device) as current:
+        capability = divmod(int(current.compute_capability), 10)
+
+        def build() -> bytes:
+            from opreg.plugins.cuda.compiler import compile_kernel
+
+            symbol, cubin = compile_kernel(linked, slots, capability)
+            return symbol.encode() + b"\0" + cubin
+
+        symbol, cubin = cache.fetch(("cuda", linked.digest, slots, capability, _toolchain()), build).split(b"\0", 1)
+        runtime.setDevice(device)
+        handle: int = driver.moduleGetFunction(driver.moduleLoadData(cubin), symbol.decode())
+        return handle
+
+
+@dataclass(frozen=True)
+class _FaultCell:
+    index: Any
+    flag_memory: Any
+    flag: ctypes.c_int64
+
+    @classmethod
+    def allocate(cls) -> "_FaultCell":
+        index, memory = cupy.array([NO_FAULT], "int64"), cupy.cuda.alloc_pinned_memory(8)
+        cupy.cuda.get_current_stream().synchronize()
+        flag = ctypes.c_int64.from_address(memory.ptr)
+        flag.value = 0
+        return cls(index, memory, flag)
+
+
+# A cell comes back only if it is known to be clean.
+_spare_cells: dict[int, list[_FaultCell]] = {}
+_thread = threading.local()
+
+
+class Launcher:
+    """One kernel, with its grid and the arguments that do not change."""
+
+    def __init__(self, handle: int, device: int, blocks: int, packer: struct.Struct, fixed: Sequence[int]) -> None:
+        slots = packer.size // 8 + len(fixed)
+        self._arguments = (ctypes.c_int64 * slots)(*[0] * (slots - len(fixed)), *fixed)
+        first = ctypes.addressof(self._arguments)
+        self._pointers = (ctypes.c_void_p * slots)(*range(first, first + 8 * slots, 8))
+        self._shape = handle, blocks, 1, 1, THREADS_PER_BLOCK, 1, 1, 0
+        self._pointers_at = ctypes.addressof(self._pointers)
+        self._device, self._pack_into, self._lock = device, packer.pack_into, threading.Lock()
+        self._cells = _spare_cells.setdefault(device, [])
+
+    def launch(self, stream: int, changing: tuple[Any, ...], check: bool) -> int:
+        """Returns the first faulty index or NO_FAULT. Only with `check` does it wait and look."""
+        if runtime.getDevice() != self._device:
+            with cupy.cuda.Device(self._device):
+                return self.launch(stream, changing, check)
+        if not hasattr(_thread, "has_context"):
+            # A thread that has only reused pooled memory has no context yet, and the driver does not make one.
+            runtime.setDevice(self._device)
+            _thread.has_context = True
+        cell = self._take_cell() if check else None
+        with self._lock:
+            self._pack_into(self._arguments, 0, *changing)
+            if cell is not None:
+                _FAULT_SLOTS.pack_into(self._arguments, 8 * FAULT_INDEX, cell.index.data.ptr, cell.flag_memory.ptr)
+            try:
+                driver.launchKernel(*self._shape, stream, self._pointers_at, 0)
+            finally:
+                if cell is not None:
+                    _FAULT_SLOTS.pack_into(self._arguments, 8 * FAULT_INDEX, 0, 0)
+        if cell is None:
+            return NO_FAULT
+        runtime.streamSynchronize(stream)
+        if cell.flag.value:
+            return int(cell.index[0])
+        self._cells.append(cell)
+        return NO_FAULT
+
+    def _take_cell(self) -> _FaultCell:
+        try:
+            return self._cells.pop()
+        except IndexError:
+            return _FaultCell.allocate()

@@ -1,0 +1,65 @@
+"""Which driver a sampler's call gets on the GPU, and how its work is divided. None of it changes the result."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from opreg.laws import Direct
+from opreg.plugins.cuda.elements import WARPS_PER_BLOCK, element_driver
+from opreg.plugins.cuda.groups import group_driver
+from opreg.plugins.cuda.indexing import Arguments, axis_slots, inverse
+from opreg.plugins.cuda.natives import THREADS_PER_BLOCK, WARP
+from opreg.plugins.shared.program import Program, group_shift
+from opreg.plugins.shared.sampling import in_long_runs
+from opreg.plugins.shared.walk import OUT, POSITION, Mode, Walk
+from opreg.samplers import Sampler
+
+# Enough blocks to even out the multiprocessors' finishing times, and few enough to spread each thread's set-up.
+GROUP_BLOCKS_PER_MULTIPROCESSOR = 64
+WARPS_PER_MULTIPROCESSOR = 256
+LONGEST_STRETCH = 2048
+
+
+class Variant(NamedTuple):
+    """What is compiled into a kernel, besides its program."""
+
+    grouped: bool
+    packed: bool
+    rank: int
+    slots: int
+
+    def driver(self, program: Program) -> Callable[[Arguments], None]:
+        return group_driver(program, self.rank, self.packed) if self.grouped else element_driver(program, self.rank)
+
+
+class Schedule(NamedTuple):
+    variant: Variant
+    blocks: int
+    fixed_slots: list[int]
+
+
+def schedule(spec: Sampler, walk: Walk, multiprocessors: int, out_aligned: bool) -> Schedule:
+    """`out_aligned`: the result starts at a multiple of 16 bytes."""
+    grouped, packed, groups = isinstance(spec.law(), Direct) and in_long_runs(walk), False, 1
+    if grouped:
+        width = 1 << group_shift(spec.result_dtype)
+        packed = out_aligned and _packs(walk, width)
+        # An unaligned run reaches into one more group.
+        groups = -(-(walk.run + (0 if packed else width - 1)) // width)
+        work = groups * (walk.count // walk.run)
+        blocks = min(-(-work // THREADS_PER_BLOCK), multiprocessors * GROUP_BLOCKS_PER_MULTIPROCESSOR)
+    else:
+        work = min(-(-walk.count // (multiprocessors * WARPS_PER_MULTIPROCESSOR * WARP)) * WARP, LONGEST_STRETCH)
+        blocks = -(-walk.count // (work * WARPS_PER_BLOCK))
+    strided = any(access.mode is Mode.STRIDED for access in walk.access)
+    fixed = [*walk.fixed_slots, 0, 0, work, groups, *inverse(groups), *(axis_slots(walk) if strided else ())]
+    return Schedule(Variant(grouped, packed, len(walk.shape) if strided else 0, POSITION + len(fixed)), blocks, fixed)
+
+
+def _packs(walk: Walk, width: int) -> bool:
+    size = walk.access[OUT].dtype.itemsize
+    *outer_out, inner_out = walk.strides[OUT]
+    if inner_out != size or walk.first_position % width:
+        return False
+    if all(access.mode is not Mode.STRIDED for access in walk.access):
+        return True
+    return not any(n % width for n in (walk.shape[-1], *walk.strides[POSITION][:-1], *(s // size for s in outer_out)))

@@ -1,0 +1,1 @@
+"""What the compiled backends have in common."""

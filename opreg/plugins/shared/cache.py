@@ -1,0 +1,60 @@
+"""Compiled kernels on disk. An entry is named by all that it was built from, and holds its own checksum."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from opreg.locks import fork_safe_lock
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+compile_lock = fork_safe_lock()
+
+
+def directory() -> Path:
+    if setting := os.environ.get("OPREG_CACHE_DIR"):
+        return Path(setting).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opreg"
+
+
+def source_digest(*files: Path) -> str:
+    """For the code that steers a compiler, which a kernel's own digest does not reach."""
+    shared = Path(__file__).with_name("binding.py")
+    return hashlib.sha256(b"".join(file.read_bytes() for file in (shared, *files))).hexdigest()
+
+
+def fetch(ingredients: Iterable[object], build: Callable[[], bytes]) -> bytes:
+    """The stored build for these ingredients, or a new one. Where the cache is unusable, it only costs time."""
+    name = hashlib.sha256(repr(list(ingredients)).encode()).hexdigest()
+    with contextlib.suppress(OSError, RuntimeError):
+        entry = (_private(directory()) / name).read_bytes()
+        if entry[:_CHECKSUM_BYTES] == _checksum(name, entry[_CHECKSUM_BYTES:]):
+            return entry[_CHECKSUM_BYTES:]
+    code = build()
+    with contextlib.suppress(OSError, RuntimeError):
+        _store(name, _checksum(name, code) + code)
+    return code
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+def _private(folder: Path) -> Path:
+    """Entries are machine code that gets run, so a folder that anyone may write to is not used."""
+    if os.name == "posix" and folder.stat().st_mode & 0o002:
+        raise PermissionError(folder)
+    return folder
+
+
+def _store(name: str, entry: bytes) -> None:
+    folder = directory()
+    folder.mkdir(mode=0o755, parents=True, exist_ok=True)
+    draft = _private(folder) / f"{name}.{os.urandom(8).hex()}.tmp"
+    try:
+        with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o644)) as file:
+            file.write(entry)
+        draft.replace(folder / name)
+    finally:
+        draft.unlink(missing_ok=True)

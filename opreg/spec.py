@@ -1,0 +1,148 @@
+"""What an op is: its inputs, its attributes and its shape rule."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import CoreSchema, core_schema
+
+from opreg.dtypes import NUMBERS, DType
+from opreg.errors import SpecError
+from opreg.tensor import Shape
+from opreg.wording import brief, suggest
+
+CALL_OPTIONS = frozenset({"rng", "like", "device", "out", "backend", "check"})
+"""Keywords that the dispatcher takes for every op, and so that no spec may declare."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """What a spec sees of a tensor input: metadata, never values."""
+
+    dtype: DType
+    shape: Shape
+    literal: bool = False
+    """It was a Python number or list, and so has no part in promotion."""
+
+
+class Output(NamedTuple):
+    dtype: DType
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The values that are allowed. `holds` runs in kernels for tensors, and in the interpreter for numbers."""
+
+    holds: Callable[..., bool]
+    description: str
+
+
+@dataclass(frozen=True)
+class Input:
+    """Declares a tensor input, as `x: Annotated[Operand, Input(...)]`."""
+
+    dtypes: tuple[DType, ...] = NUMBERS
+    min_rank: int = 0
+    max_rank: float = math.inf
+    default: float | None = None
+    domain: Domain | None = None
+    whole: bool = False
+    """Values are read as int64, not float64."""
+    by_value: bool = False
+    """A Python number reaches the kernel as it is, not as a 0-d tensor."""
+
+    def __get_pydantic_core_schema__(self, source: object, handler: object) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(self._check, core_schema.is_instance_schema(Operand))
+
+    def _check(self, operand: Operand) -> Operand:
+        if operand.dtype not in self.dtypes:
+            names = ", ".join(dtype.name for dtype in self.dtypes)
+            raise ValueError(f"expected a dtype among {names}, got {operand.dtype}; cast it first")
+        if not self.min_rank <= len(operand.shape) <= self.max_rank:
+            bound = f"at least {self.min_rank}" if len(operand.shape) < self.min_rank else f"at most {self.max_rank}"
+            raise ValueError(f"expected {bound} dimensions, got shape {operand.shape}; reshape it first")
+        return operand
+
+
+class OpSpec(BaseModel):
+    """Declares an op. Fields annotated with `Input` are its tensor inputs, and the others are its attributes."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, defer_build=True)
+
+    name: ClassVar[str]
+    positional: ClassVar[tuple[str, ...] | None] = None
+    """The arguments that may be passed by position. By default, the tensor inputs."""
+    dtype_from: ClassVar[str | None] = None
+    """The input whose dtype selects the kernel. By default, the first output's dtype does."""
+    result_dtypes: ClassVar[tuple[DType, ...]] = ()
+    """The dtypes for which a backend's generic driver registers this op."""
+    random: ClassVar[bool] = False
+    """The op takes `rng=`, and each call reserves a span of its stream."""
+    differentiable: ClassVar[bool] = True
+    """False for a discrete result, which may drop its inputs' gradients without complaint."""
+
+    def infer(self) -> Output | tuple[Output, ...]:
+        """The shape rule. It raises SpecError where the arguments do not fit together."""
+        raise NotImplementedError(f"{type(self).__name__} must define infer()")
+
+    def number_check(self, numbers: frozenset[str]) -> Callable[[list[Any]], None] | None:
+        """A check of the inputs' values, in order, for a call in which the named ones are Python numbers."""
+        return None
+
+    def adapt(self, out: Output | None, key_shape: Shape) -> Self:
+        """This call, with what it leaves open settled by the caller's `out` and by the shape of its Key."""
+        return self
+
+    def narrow(self) -> Self:
+        """This call, for a framework that has no 64-bit types."""
+        return self
+
+    @classmethod
+    def check_beside(cls, others: Iterable[type["OpSpec"]]) -> None:
+        """Raise PluginError if this op cannot be registered beside the others."""
+
+    @classmethod
+    @functools.cache
+    def inputs(cls) -> Mapping[str, Input]:
+        fields = cls.model_fields.items()
+        return {name: item for name, field in fields for item in field.metadata if isinstance(item, Input)}
+
+    @classmethod
+    def positional_names(cls) -> tuple[str, ...]:
+        return tuple(cls.inputs()) if cls.positional is None else cls.positional
+
+    @classmethod
+    def parse(cls, arguments: Mapping[str, Any]) -> Self:
+        """Validate a call's arguments, with an `Operand` for each input."""
+        try:
+            return cls.model_validate(arguments)
+        except ValidationError as invalid:
+            # A misspelt name also leaves the right one missing, and is the better thing to report.
+            first = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+            raise SpecError(cls._explain(first)) from None
+
+    @classmethod
+    def _explain(cls, error: Mapping[str, Any]) -> str:
+        name = error["loc"][0] if error["loc"] else None
+        match error["type"]:
+            case "extra_forbidden":
+                return f"unknown argument {name!r}; {suggest(name, {*cls.model_fields, *CALL_OPTIONS})}"
+            case "missing":
+                return f"missing argument {name!r}"
+            case "value_error":
+                problem = str(error["ctx"]["error"])
+            case _:
+                problem = f"{error['msg'][0].lower()}{error['msg'][1:]}, got {brief(error['input'])}"
+        return f"{name}: {problem}" if name else problem
+
+    def outputs(self) -> tuple[Output, ...]:
+        inferred = self.infer()
+        return (inferred,) if isinstance(inferred, Output) else inferred
+
+    def key_dtype(self) -> DType:
+        dtype: DType = getattr(self, self.dtype_from).dtype if self.dtype_from else self.outputs()[0].dtype
+        return dtype

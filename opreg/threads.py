@@ -1,0 +1,74 @@
+"""The threads that CPU kernels share.
+
+Numba's own pools are unsafe either after a fork or under concurrent callers, so kernels run on plain Python threads,
+with the GIL released.
+"""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from opreg.errors import SpecError
+from opreg.wording import brief
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+T = TypeVar("T")
+MAX_THREADS = 1024
+_count: int | None = None
+_pool: "ThreadPoolExecutor | None" = None
+
+
+def get_num_threads() -> int:
+    """How many threads a CPU kernel may use, the caller's included."""
+    global _count
+    if _count is None:
+        _count = _default_count()
+    return _count
+
+
+def set_num_threads(count: int) -> None:
+    """Set how many threads a CPU kernel may use. Results do not depend on it."""
+    global _count, _pool
+    _count, _pool = _checked(count, "the number of threads"), None
+
+
+def _checked(count: object, what: str) -> int:
+    if not isinstance(count, int) or not 1 <= count <= MAX_THREADS:
+        raise SpecError(f"{what} must be an integer from 1 to {MAX_THREADS}, got {brief(count)}")
+    return count
+
+
+def _default_count() -> int:
+    if setting := os.environ.get("OPREG_NUM_THREADS", "").strip():
+        return _checked(int(setting) if setting.isdecimal() else setting, "OPREG_NUM_THREADS")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # Launchers that start one process for each core, such as torchrun, set this.
+    shared = os.environ.get("OMP_NUM_THREADS", "").strip()
+    return min(cores, MAX_THREADS, int(shared) or cores if shared.isdecimal() else cores)
+
+
+def run_together(work: Callable[[], T], threads: int) -> list[T]:
+    """Run `work` here, and on up to `threads - 1` helpers. Any one run must be able to finish the whole job."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    global _pool
+    pool = _pool = _pool or ThreadPoolExecutor(max(get_num_threads() - 1, 1), "opreg")
+    helpers = []
+    try:
+        helpers.extend(pool.submit(work) for _ in range(threads - 1))
+    except RuntimeError:
+        # At interpreter exit, or a process limit: carry on with the helpers that there are.
+        pass
+    results = [work()]
+    return results + [helper.result() for helper in helpers if not helper.cancel()]
+
+
+def _forget_pool() -> None:
+    global _pool
+    _pool = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_pool)
