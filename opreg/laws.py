@@ -8,6 +8,8 @@ from opreg.arithmetic.precision import DOUBLE, SINGLE, Precision
 from opreg.dtypes import FLOAT64, DType
 
 MAX_PARAMETERS = 4
+Halves = Callable[[tuple[int, ...]], tuple[float, int, float, int]]
+"""From eight words to a variate and a word for an even position, then the same for the odd one after it."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,14 @@ class Regime:
     precision: Precision
     applies: Callable[..., bool] | None = None
     """`applies(*parameters)`; None in a law's last regime, which takes whatever is left."""
+    halves: Halves | None = None
+    """Lets two neighbours share their words, if set in every regime. An attempt then gets its half for `words`."""
 
 
 Law = Direct | tuple[Regime, ...]
 
 
-def single_where(suits: Callable[..., bool], attempt: Callable[..., tuple[bool, float]], dtype: DType) -> Law:
+def single_where(suits: Callable[..., bool], attempt: Callable[..., tuple[bool, float]], dtype: DType, halves: Halves | None = None) -> Law:
     """One algorithm, in float32 for the parameter values that suit it and otherwise, or for a float64 result, in float64."""
-    wide = Regime(attempt, DOUBLE)
-    return (wide,) if dtype is FLOAT64 else (Regime(attempt, SINGLE, suits), wide)
+    wide = Regime(attempt, DOUBLE, None, halves)
+    return (wide,) if dtype is FLOAT64 else (Regime(attempt, SINGLE, suits, halves), wide)

@@ -9,10 +9,11 @@ from opreg.arithmetic.primitives import fma, from_bits, polynomial, real, signed
 FRACTION_BITS = by_precision(23, 52)
 EXPONENT_BIAS = by_precision(127, 1023)
 EXPONENT_FIELD = by_precision(-(2**23), -(2**52))
-EXPONENT_UNIT = by_precision(2.0**-23, 2.0**-52)
+EXPONENT_UNIT = by_precision(2.0**23, 2.0**52)
 SQRT_HALF_BITS = by_precision(0x3F3504F3, 0x3FE6A09E667F3BCD)
 SMALLEST_NORMAL = by_precision(2.0**-126, 2.0**-1022)
 LN2 = 0.6931471805599453
+SCALED_LN2 = by_precision(LN2 * 2.0**-23, LN2 * 2.0**-52)
 LN2_REMAINDER = by_precision(-1.904654299957768e-09, 2.3190468138462996e-17)
 LOG2_E = 1.4426950408889634
 # Adding this leaves a small number, rounded to an integer, in the low bits of the sum.
@@ -21,16 +22,19 @@ LOG_SMALLEST_NORMAL = by_precision(-87.0, -708.0)
 
 
 def split(x: float) -> tuple[float, float]:
-    """(n, m) with x = 2^n (1 + m) and sqrt(1/2) <= 1 + m < sqrt(2), for a positive normal x."""
+    """(n, m) with x = 2^n (1 + m) and sqrt(1/2) <= 1 + m < sqrt(2), for a positive normal x.
+
+    n counts in units of EXPONENT_UNIT, as it lies in the bits: the scaling is free as part of SCALED_LN2.
+    """
     bits = to_bits(x)
     exponent = signed(signed(bits - SQRT_HALF_BITS) & EXPONENT_FIELD)
-    return real(exponent) * EXPONENT_UNIT, from_bits(signed(bits - exponent)) - 1.0
+    return real(exponent), from_bits(signed(bits - exponent)) - 1.0
 
 
 def log(x: float) -> float:
     """The logarithm of a positive normal number."""
     n, m = split(x)
-    return fma(n, LN2, fma(polynomial(m, LOG) * m, m, m))
+    return fma(n, SCALED_LN2, fma(polynomial(m, LOG) * m, m, m))
 
 
 def log_product(x: float, factor: float) -> float:
@@ -38,7 +42,7 @@ def log_product(x: float, factor: float) -> float:
     subnormal = factor < SMALLEST_NORMAL
     n, m = split(x)
     k, f = split(factor * 2.0**64 if subnormal else factor)
-    total = fma(n + k - (64.0 if subnormal else 0.0), LN2, log((1.0 + m) * (1.0 + f)))
+    total = fma(n + k - (64.0 * EXPONENT_UNIT if subnormal else 0.0), SCALED_LN2, log((1.0 + m) * (1.0 + f)))
     return total if factor > 0.0 else -inf
 
 
@@ -46,7 +50,7 @@ def log1pmx(x: float) -> float:
     """log(1 + x) - x for x > -1, with no cancellation near 0."""
     n, m = split(1.0 + x)
     m = x if n == 0.0 else m
-    return fma(polynomial(m, LOG) * m, m, fma(n, LN2, m - x))
+    return fma(polynomial(m, LOG) * m, m, fma(n, SCALED_LN2, m - x))
 
 
 def exp_parts(x: float) -> tuple[float, int]:

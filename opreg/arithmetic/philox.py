@@ -1,7 +1,7 @@
 """Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011) in cuRAND's layout, and opreg's use of its counter."""
 
 from opreg.arithmetic.precision import by_precision, double
-from opreg.arithmetic.primitives import i64, mulhilo, u32, u64
+from opreg.arithmetic.primitives import i64, u32, u64, wide_product
 
 Words = tuple[int, ...]
 """Random unsigned integers as wide as the precision: 32 bits in single, 64 in double."""
@@ -19,14 +19,15 @@ POSITION_BITS = 48
 @double
 def philox(seed: int, block: int, subsequence: int) -> Words:
     """The four words that cuRAND gives first after `curand_init(seed, subsequence, 4 * block)`."""
-    c0, c1, c2, c3 = u32(block), u32(block >> 32), u32(subsequence), u32(subsequence >> 32)
+    # The two words that get multiplied stay 64 bits wide, which is how both processors' multipliers hold them.
+    c0, c1, c2, c3 = u64(u32(block)), u32(block >> 32), u64(u32(subsequence)), u32(subsequence >> 32)
     k0, k1 = u32(seed), u32(seed >> 32)
     for _ in range(10):
-        high0, low0 = mulhilo(u32(0xD2511F53), c0)
-        high2, low2 = mulhilo(u32(0xCD9E8D57), c2)
-        c0, c1, c2, c3 = u32(high2 ^ c1 ^ k0), low2, u32(high0 ^ c3 ^ k1), low0
+        high0, low0 = wide_product(0xD2511F53, c0)
+        high2, low2 = wide_product(0xCD9E8D57, c2)
+        c0, c1, c2, c3 = u64(high2 ^ u64(u32(c1 ^ k0))), low2, u64(high0 ^ u64(u32(c3 ^ k1))), low0
         k0, k1 = u32(k0 + u32(0x9E3779B9)), u32(k1 + u32(0xBB67AE85))
-    return c0, c1, c2, c3
+    return u32(c0), c1, u32(c2), c3
 
 
 @double

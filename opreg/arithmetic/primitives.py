@@ -110,10 +110,10 @@ def floor(x: float) -> float:
     return float(math.floor(x))
 
 
-def mulhilo(a: int, b: int) -> tuple[int, int]:
-    """The high and low words of the product of two uint32."""
-    product = u64(a) * u64(b)
-    return u32(product >> 32), u32(product)
+def wide_product(factor: int, x: int) -> tuple[int, int]:
+    """The halves of the product of two numbers under 2^32. `x` and the high half are uint64, the low half uint32."""
+    product = u64(factor) * u64(u32(x))
+    return u64(product >> 32), u32(product)
 
 
 def select(condition: bool, if_true: T, if_false: T) -> T:
@@ -132,7 +132,7 @@ def maximum(a: float, b: float) -> float:
 
 
 def moderate_sqrt(x: float) -> float:
-    """`sqrt`, in float32 only for 2^-100 <= x <= 2^100: a GPU then needs no branch for the extremes."""
+    """`sqrt`, only for a finite x >= 2^-100: a GPU then needs no branch for the extremes."""
     return sqrt(x)
 
 

@@ -1,6 +1,6 @@
 """Standard random variates from random words."""
 
-from opreg.arithmetic.elementary import cosine, exp, log, log1pmx, sine
+from opreg.arithmetic.elementary import cosine, log, log1pmx, sine
 from opreg.arithmetic.precision import by_precision
 from opreg.arithmetic.primitives import (
     fma,
@@ -8,6 +8,7 @@ from opreg.arithmetic.primitives import (
     moderate_reciprocal,
     moderate_sqrt,
     real,
+    select,
     signed,
     to_bits,
     unsigned,
@@ -44,28 +45,27 @@ def rayleigh(word: int) -> float:
     return moderate_sqrt(fma(-2.0, log(positive_unit(word)), 2.0**-100))
 
 
-def standard_normal(radius_word: int, angle_word: int) -> float:
-    """One normal, by the Box-Muller transform."""
-    return rayleigh(radius_word) * sine(signed_unit(angle_word))
-
-
 def normal_pair(radius_word: int, angle_word: int) -> tuple[float, float]:
-    """Two independent normals. The angle covers half a turn, and its top bit picks the half."""
+    """Two independent normals, by the Box-Muller transform. The angle covers half a turn, and its top bit picks the half."""
     radius = from_bits(signed(to_bits(rayleigh(radius_word)) ^ (signed(angle_word) & SIGN_BIT)))
     angle = signed_unit(unsigned(angle_word << 1))
     return radius * cosine(angle), radius * sine(angle)
 
 
-def marsaglia_tsang(shape: float, normal: float, word: int) -> tuple[bool, float]:
-    """One attempt at Gamma(shape), or at Gamma(shape + 1) for a shape under 1 (Marsaglia and Tsang, 2000)."""
+def marsaglia_tsang(shape: float, normal: float, word: int) -> tuple[float, float]:
+    """One attempt at Gamma(shape), or at Gamma(shape + 1) for a shape under 1 (Marsaglia and Tsang, 2000).
+
+    Returns (slack, value). A negative slack accepts the value, and is then itself the logarithm of a uniform that is
+    independent of it: an exponential variate has no memory of the bound that it passed.
+    """
     d = shape + (2 / 3 if shape < 1.0 else -1 / 3)
     t = normal * moderate_reciprocal(3.0 * moderate_sqrt(d))
     s = 1.0 + t
     # The paper's x^2/2 + d (1 - v + log v), with the terms that cancel at a large shape taken out.
     log_ratio = d * fma(t * t, 1.5 - t, 3.0 * log1pmx(t))
-    accepted = (s > 0.0) & (positive_unit(word) <= exp(log_ratio))
+    slack = select(s > 0.0, log(positive_unit(word)) - log_ratio, 0.0)
     # d s^3, in the form that keeps the low bits of t where s is near 1.
-    return accepted, fma(d, t * fma(t, 3.0 + t, 3.0), d) if t > -0.125 else d * s * (s * s)
+    return slack, fma(d, t * fma(t, 3.0 + t, 3.0), d) if t > -0.125 else d * s * (s * s)
 
 
 def shape_suits_single(shape: float) -> bool:

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Unpack
 
-from opreg.arithmetic.elementary import log, times_exp
+from opreg.arithmetic.elementary import times_exp
 from opreg.arithmetic.philox import Words
 from opreg.arithmetic.primitives import maximum, minimum, real
-from opreg.arithmetic.variates import marsaglia_tsang, normal_pair, positive_unit, shape_suits_single
+from opreg.arithmetic.variates import marsaglia_tsang, normal_pair, shape_suits_single
 from opreg.dispatcher import invoke
 from opreg.draws import Array, DrawOptions
 from opreg.laws import Law, single_where
@@ -14,10 +14,9 @@ from opreg.samplers import POSITIVE, Sampler, parameter
 from opreg.spec import Operand
 
 
-def _log_boost_ratio(a: float, b: float, word_a: int, word_b: int) -> float:
+def _log_boost_ratio(a: float, b: float, slack_x: float, slack_y: float) -> float:
     """log(U^(1/a) / V^(1/b)), where a shape of 1 or more has no such factor."""
-    log_u = log(positive_unit(word_a)) if a < 1.0 else 0.0
-    log_v = log(positive_unit(word_b)) if b < 1.0 else 0.0
+    log_u, log_v = slack_x if a < 1.0 else 0.0, slack_y if b < 1.0 else 0.0
     # One division last: at tiny shapes log_u / a and log_v / b can both be infinite.
     least = minimum(a, b)
     ratio = least / maximum(a, b)
@@ -27,16 +26,16 @@ def _log_boost_ratio(a: float, b: float, word_a: int, word_b: int) -> float:
 def _attempt(words: Words, alpha: float, beta: float) -> tuple[bool, float]:
     a, b = real(alpha), real(beta)
     normal_x, normal_y = normal_pair(words[0], words[1])
-    accepted_x, x = marsaglia_tsang(a, normal_x, words[2])
-    accepted_y, y = marsaglia_tsang(b, normal_y, words[3])
+    slack_x, x = marsaglia_tsang(a, normal_x, words[2])
+    slack_y, y = marsaglia_tsang(b, normal_y, words[3])
     if minimum(a, b) < 1.0:
         # Only the ratio of the two boosts matters, so the larger variate never underflows.
-        log_ratio = _log_boost_ratio(a, b, words[4], words[5])
+        log_ratio = _log_boost_ratio(a, b, slack_x, slack_y)
         shrunk = times_exp(x if log_ratio < 0.0 else y, 1.0, -abs(log_ratio))
         x, y = shrunk if log_ratio < 0.0 else x, y if log_ratio < 0.0 else shrunk
     # The smaller share keeps its precision, and halves cannot overflow.
     share = (0.5 * minimum(x, y)) / (0.5 * x + 0.5 * y)
-    return accepted_x & accepted_y, share if x < y else 1.0 - share
+    return (slack_x < 0.0) & (slack_y < 0.0), share if x < y else 1.0 - share
 
 
 def _suits_single(alpha: float, beta: float) -> bool:

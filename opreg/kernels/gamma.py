@@ -2,10 +2,10 @@
 
 from typing import Annotated, Unpack
 
-from opreg.arithmetic.elementary import log, log_product, times_exp
+from opreg.arithmetic.elementary import log_product, times_exp
 from opreg.arithmetic.philox import Words
-from opreg.arithmetic.primitives import real
-from opreg.arithmetic.variates import marsaglia_tsang, positive_unit, shape_suits_single, standard_normal
+from opreg.arithmetic.primitives import moderate_reciprocal, real
+from opreg.arithmetic.variates import marsaglia_tsang, normal_pair, shape_suits_single
 from opreg.dispatcher import invoke
 from opreg.draws import Array, DrawOptions
 from opreg.laws import Law, single_where
@@ -14,19 +14,25 @@ from opreg.samplers import NON_NEGATIVE, POSITIVE, Sampler, parameter
 from opreg.spec import Operand
 
 
-def _attempt(words: Words, alpha: float, scale: float) -> tuple[bool, float]:
+def _halves(words: Words) -> tuple[float, int, float, int]:
+    # A Philox block and a Box-Muller transform are most of an attempt's cost, and are enough for two.
+    even, odd = normal_pair(words[0], words[1])
+    return even, words[2], odd, words[3]
+
+
+def _attempt(half: tuple[float, int], alpha: float, scale: float) -> tuple[bool, float]:
     shape = real(alpha)
-    accepted, value = marsaglia_tsang(shape, standard_normal(words[0], words[1]), words[2])
+    slack, value = marsaglia_tsang(shape, half[0], half[1])
     if shape < 1.0:
-        return accepted, times_exp(value, real(scale), log(positive_unit(words[3])) / shape)
-    return accepted, value * real(scale)
+        return slack < 0.0, times_exp(value, real(scale), slack * moderate_reciprocal(shape))
+    return slack < 0.0, value * real(scale)
 
 
-def _log_attempt(words: Words, alpha: float, scale: float) -> tuple[bool, float]:
+def _log_attempt(half: tuple[float, int], alpha: float, scale: float) -> tuple[bool, float]:
     shape = real(alpha)
-    accepted, value = marsaglia_tsang(shape, standard_normal(words[0], words[1]), words[2])
+    slack, value = marsaglia_tsang(shape, half[0], half[1])
     logarithm = log_product(value, real(scale))
-    return accepted, logarithm + log(positive_unit(words[3])) / shape if shape < 1.0 else logarithm
+    return slack < 0.0, logarithm + slack / shape if shape < 1.0 else logarithm
 
 
 def _suits_single(alpha: float, scale: float) -> bool:
@@ -44,7 +50,7 @@ class Gamma(Sampler):
     log: bool = False
 
     def law(self) -> Law:
-        return single_where(_suits_single, _log_attempt if self.log else _attempt, self.result_dtype)
+        return single_where(_suits_single, _log_attempt if self.log else _attempt, self.result_dtype, _halves)
 
 
 def gamma(alpha: Array, *, scale: Array = 1.0, log: bool = False, **options: Unpack[DrawOptions]) -> Array:

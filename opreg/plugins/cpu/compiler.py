@@ -1,47 +1,47 @@
 """From a linked function to object code that needs nothing of Numba to run."""
 
-import contextlib
 import re
-from collections.abc import Iterator
-from typing import Any
 
 import llvmlite.binding as llvm
-import numba
 from numba.core.compiler_lock import global_compiler_lock
 
-from opreg.plugins.cpu.intrinsics import REPLACEMENTS
-from opreg.plugins.cpu.natives import APART
-from opreg.plugins.shared.binding import Binder, Linked
+from opreg.plugins.cpu.frontend import llvm_modules
+from opreg.plugins.cpu.natives import APART, HOT
+from opreg.plugins.shared.binding import Linked
 
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
-_jit = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-_binder = Binder(_jit, REPLACEMENTS)
+_LOOP_HINTS = """
+!9000 = distinct !{{!9000, !9001, !9002}}
+!9001 = !{{!"llvm.loop.vectorize.width", i32 {lanes}}}
+!9002 = !{{!"llvm.loop.interleave.count", i32 1}}
+"""
 
 
-@contextlib.contextmanager
-def _front_end_only() -> Iterator[None]:
+def _with_hints(text: str, lanes: int) -> str:
+    """Add what llvmlite has no setters for."""
+    # LLVM keeps to 256-bit vectors on Intel's AVX-512 cores unless asked.
+    text = re.sub(r"^(define .*\))$", r'\1 "prefer-vector-width"="512"', text, flags=re.MULTILINE)
+    if not re.search(rf"^define .*{HOT}", text, flags=re.MULTILINE):
+        return text
+    # Only the hint on the loop's back edge counts.
+    return re.sub(r"^(\s*br label .*)$", r"\1, !llvm.loop !9000", text, flags=re.MULTILINE) + _LOOP_HINTS.format(lanes=lanes)
+
+
+def object_code(entry: Linked, symbol: str, machine: llvm.TargetMachine, features: str) -> bytes:
+    # Two vectors at a time: an attempt is one long chain of dependent operations, and a core can overlap two.
+    lanes = 32 if "+avx512f" in features else 16
     with global_compiler_lock:
-        yield
-
-
-def optimized_module(entry: Linked, symbol: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
-    with _front_end_only():
-        compiled = numba.cfunc("int64(int64)", **_OPTIONS)(_binder.function(entry))
-        text = compiled.inspect_llvm()
-    # LLVM keeps to 256-bit vectors on Intel's AVX-512 cores unless asked, and has no setter for such attributes.
-    text = re.sub(r"^(define .*?\)(?: local_unnamed_addr)?(?: #\d+)?)(.*\{)$", r'\1 "prefer-vector-width"="512"\2', text, flags=re.M)
-    module = llvm.parse_assembly(text)
+        module, *callees = (llvm.parse_assembly(_with_hints(text, lanes)) for text in llvm_modules(entry, symbol))
+    for callee in callees:
+        for function in callee.functions:
+            if not function.is_declaration:
+                # Numba's own helpers can turn up more than once.
+                function.linkage = llvm.Linkage.weak_odr
+        module.link_in(callee)
     for function in module.functions:
-        if function.name == compiled.native_name:
-            function.name = symbol
-        elif not function.is_declaration:
+        if function.name != symbol and not function.is_declaration:
             function.linkage = llvm.Linkage.internal
             function.add_function_attribute("noinline" if APART in function.name else "alwaysinline")
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     builder.getModulePassManager().run(module, builder)
-    return module
-
-
-def object_code(entry: Linked, symbol: str, machine: llvm.TargetMachine) -> bytes:
-    code: bytes = machine.emit_object(optimized_module(entry, symbol, machine))
+    code: bytes = machine.emit_object(module)
     return code

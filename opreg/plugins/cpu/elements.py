@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from opreg.arithmetic.philox import BLOCKS_PER_ATTEMPT, MAX_ATTEMPTS, philox
 from opreg.arithmetic.primitives import i32
-from opreg.plugins.cpu.natives import apart, lowest_bit, matches, scratch
+from opreg.plugins.cpu.natives import apart, hot, lowest_bit, matches, scratch
 from opreg.plugins.cpu.tiles import (
     BUFFER,
     LANES,
@@ -70,7 +70,7 @@ def _settler(program: Program, regime: int) -> Settle:
     pack_seeds, pack_calls, pack_positions = (_packer(program, slot) for slot in (SEED, CALLS, POSITION))
     a, b, c, d = (_packer(program, slot) for slot in range(FIRST_PARAMETER, OUT))
 
-    @apart
+    @hot
     def attempt_all(args: int, keys: Keys, sources: Sources, values: int, states: int, count: int, tries: int) -> None:
         offset, tag = slot_at(args, OFFSET), slot_at(args, TAG)
         for i in range(round_up(count)):

@@ -3,7 +3,7 @@
 from opreg.arithmetic.philox import philox
 from opreg.arithmetic.precision import at, precision_for
 from opreg.arithmetic.primitives import from_bits, to_bits
-from opreg.plugins.cpu.natives import apart, scratch
+from opreg.plugins.cpu.natives import apart, hot, scratch
 from opreg.plugins.cpu.tiles import BUFFER, TILE, Body, locate, output_tiles, parameter_stager, round_up, slot_at
 from opreg.plugins.shared.memory import LOAD, STORE
 from opreg.plugins.shared.program import Program, Sources
@@ -19,7 +19,7 @@ def group_driver(program: Program) -> Body:
     load_variate, store_variate, store = LOAD[variate_size], STORE[variate_size], STORE[program.dtype.itemsize]
     stage_parameters, (destination_of, flush) = parameter_stager(program), output_tiles(program)
 
-    @apart
+    @hot
     def draw(buffer: int, seed: int, block: int, first: int, groups: int) -> None:
         for group in range(round_up(groups)):
             a, b, c, d = variates(philox(seed, block, first + group))

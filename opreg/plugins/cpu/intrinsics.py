@@ -19,21 +19,28 @@ ON_ARM = platform.machine().lower() in ("aarch64", "arm64")
 DEFAULT_MXCSR = 0x1F80
 
 
+def instruction(signature: Callable[..., Any], lower: Callable[..., Any]) -> Any:
+    """A function that kernels can call. `signature(*argument types)` types a call, and `lower` builds it."""
+
+    def type_call(typing: Any, *given: Any) -> Any:
+        given = tuple(map(types.unliteral, given))
+        typed = signature(*given)
+
+        def unpack(context: Any, builder: Any, packed: Any, values: Any) -> Any:
+            arguments = zip(cgutils.unpack_tuple(builder, values[0], len(given)), given, typed.args, strict=True)
+            return lower(context, builder, typed, [context.cast(builder, *argument) for argument in arguments])
+
+        return typed and (typed.return_type(types.StarArgTuple.from_types(given)), unpack)
+
+    return intrinsic(type_call)
+
+
 def _instruction(signature: Callable[..., Any], emit: Callable[..., Any]) -> Any:
-    """`signature(*argument types)` types a call, and `emit(builder, *values)` builds it."""
-
-    def lower(context: Any, builder: Any, call: Any, values: Any) -> Any:
+    def lower(context: Any, builder: Any, typed: Any, values: Any) -> Any:
         result = emit(builder, *values)
-        return context.get_dummy_value() if call.return_type == types.none else result
+        return context.get_dummy_value() if typed.return_type == types.none else result
 
-    # Numba reads the arity from the function that it is given.
-    by_arity = (
-        lambda typing: (signature(), lower),
-        lambda typing, a: (signature(a), lower),
-        lambda typing, a, b: (signature(a, b), lower),
-        lambda typing, a, b, c: (signature(a, b, c), lower),
-    )
-    return intrinsic(by_arity[emit.__code__.co_argcount - 1])
+    return instruction(signature, lower)
 
 
 def _fixed(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> Any:

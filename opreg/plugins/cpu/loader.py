@@ -17,7 +17,7 @@ _HERE = Path(__file__).parent
 _TOOLCHAIN = (
     version("numba"),
     llvmlite.__version__,
-    cache.source_digest(_HERE / "compiler.py", _HERE / "intrinsics.py", _HERE / "natives.py", _HERE / "loader.py"),
+    cache.source_digest(_HERE / "compiler.py", _HERE / "frontend.py", _HERE / "intrinsics.py", _HERE / "natives.py", _HERE / "loader.py"),
 )
 # A bytes argument is passed by address, and ctypes releases the GIL for the call.
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)
@@ -46,7 +46,7 @@ def load(entry: Callable[[int], int]) -> Callable[[bytes], int]:
     def build() -> bytes:
         from opreg.plugins.cpu.compiler import object_code
 
-        return object_code(linked, symbol, target_machine())
+        return object_code(linked, symbol, target_machine(), processor()[2])
 
     code = cache.fetch(("cpu", linked.digest, _TOOLCHAIN, processor()), build)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())

@@ -4,7 +4,7 @@ from opreg.arithmetic.precision import F
 from opreg.plugins.shared.binding import Native
 
 SCRATCH_BYTES = 168 * 1024
-APART = "apart_"
+APART, HOT = "apart_", "hot_"
 
 scratch = Native("scratch")
 """() -> the address of SCRATCH_BYTES on the stack, aligned to a cache line."""
@@ -25,3 +25,9 @@ def apart(function: F) -> F:
     """Keep a function out of its callers. All others are inlined."""
     function.__name__ = APART + function.__name__
     return function
+
+
+def hot(function: F) -> F:
+    """Mark a function that is one long, branch-free loop over a multiple of LANES elements."""
+    function.__name__ = HOT + function.__name__
+    return apart(function)

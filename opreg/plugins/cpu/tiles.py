@@ -22,7 +22,7 @@ TILE = 1024
 """Elements: a tile of every operand stays in the first-level cache."""
 BUFFER = 8 * TILE + 576
 """Bytes for one operand's tile. The extra is room to overrun by a vector, and keeps buffers off one cache set."""
-LANES = 16
+LANES = 32
 """Loops whose length is a multiple of this have no scalar remainder."""
 
 CURSOR, CHUNK, RANK, AXES = range(BACKEND_SLOTS, BACKEND_SLOTS + 4)

@@ -2,7 +2,7 @@
 
 import functools
 
-from cuda.core import Linker, LinkerOptions, ObjectCode
+from cuda.bindings import nvjitlink
 from numba_cuda_mlir import compiler, types
 
 from opreg.plugins.cuda.intrinsics import device_function, replacements
@@ -19,9 +19,24 @@ def compile_kernel(kernel: Linked, slots: int, capability: tuple[int, int], targ
     """The kernel's symbol and its code, as "cubin" or "ptx". It takes `slots` int64 arguments."""
     function, signature = _binder(capability).function(kernel), (types.UniTuple(types.int64, slots),)
     code = compiler.compile(
-        function, signature, device=False, abi="numba", cc=capability, output="ltoir", launch_bounds=THREADS_PER_BLOCK
+        function, signature, device=False, abi="numba", cc=capability, output="ltoir", launch_bounds=(THREADS_PER_BLOCK, 1)
     )[0]
-    # Linking here is the one way to say fma=False: a product fused into a later sum rounds differently from the CPU's.
-    options = LinkerOptions(arch="sm_{}{}".format(*capability), link_time_optimization=True, fma=False, ptx=target == "ptx")
     symbol = f"_Z{len(function.__name__)}{function.__name__}8UniTupleIxLi{slots}EE"
-    return symbol, bytes(Linker(ObjectCode.from_ltoir(code), options=options).link(target).code)
+    return symbol, _link(bytes(code), capability, target)
+
+
+def _link(code: bytes, capability: tuple[int, int], target: str) -> bytes:
+    # Linking here is the one way to say -fma=0: a product fused into a later sum rounds differently from the CPU's.
+    options = ["-arch=sm_{}{}".format(*capability), "-lto", "-fma=0", *["-ptx"] * (target == "ptx")]
+    if nvjitlink.version()[0] in (12, 13):
+        # Otherwise it saves registers, of which these kernels have plenty, by recomputing loop invariants.
+        options += ["-Xnvvm=-Xllc", "-Xnvvm=-do-remat=0"]
+    linker = nvjitlink.create(len(options), options)
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.LTOIR, code, len(code), "kernel")
+        nvjitlink.complete(linker)
+        result = bytearray(getattr(nvjitlink, f"get_linked_{target}_size")(linker))
+        getattr(nvjitlink, f"get_linked_{target}")(linker, result)
+        return bytes(result)
+    finally:
+        nvjitlink.destroy(linker)

@@ -29,8 +29,8 @@ def group_driver(program: Program, rank: int, packed: bool) -> Callable[[Argumen
     variates, place, shift = program.variates, program.place, program.group_shift
     assert variates is not None and place is not None
     width, store, store_group = 1 << shift, STORE[program.dtype.itemsize], STORE_GROUP[program.dtype.itemsize]
-    seeds, calls, out, position_of = (locator(program, slot, rank) for slot in (SEED, CALLS, OUT, POSITION))
-    sources = parameter_locator(program, rank)
+    seeds, calls, out, position_of = (locator(program, slot, rank, in_row=True) for slot in (SEED, CALLS, OUT, POSITION))
+    sources = parameter_locator(program, rank, in_row=True)
     one_run = program.access[POSITION].mode is Mode.DENSE
 
     def value(args: Arguments, index: int, steps: int, variate: float) -> tuple[int, int]:
@@ -74,15 +74,20 @@ def group_driver(program: Program, rank: int, packed: bool) -> Callable[[Argumen
         item, fault = i64(block_index()) * THREADS_PER_BLOCK + thread_index(), NO_FAULT
         threads = i64(block_count()) * THREADS_PER_BLOCK
         if packed:
-            # Only a single run can end in part of a group, which the loop after this one takes.
-            whole_groups = args[RUN] >> shift if one_run else args[WORK]
-            while item < whole_groups:
+            # Two groups at a time share the loop's upkeep and its constants. The next loop takes the rest.
+            last_pair = (args[RUN] >> shift if one_run else args[WORK]) - threads
+            while item < last_pair:
                 run_start, within, a, b, c, d = draw(args, item)
+                next_start, next_within, e, f, g, h = draw(args, item + threads)
                 fault = min(fault, write_vector(args, run_start + within, (a, b, c, d)))
-                item += threads
+                fault = min(fault, write_vector(args, next_start + next_within, (e, f, g, h)))
+                item += 2 * threads
         while item < args[WORK]:
             run_start, within, a, b, c, d = draw(args, item)
-            fault = min(fault, write_each(args, run_start, within, (a, b, c, d)))
+            if packed and within + width <= args[RUN]:
+                fault = min(fault, write_vector(args, run_start + within, (a, b, c, d)))
+            else:
+                fault = min(fault, write_each(args, run_start, within, (a, b, c, d)))
             item += threads
         report(args, fault)
 

@@ -10,7 +10,7 @@ from opreg.plugins.shared.walk import BACKEND_SLOTS, FIRST_PARAMETER, NO_FAULT, 
 
 Arguments = Sequence[int]
 Locate = Callable[[Arguments, int, int], int]
-"""(arguments, flat index, steps further along the same innermost row) -> an operand's source."""
+"""(arguments, flat index, a small number of steps further) -> an operand's source."""
 
 FAULT_INDEX, FAULT_FLAG, WORK, GROUPS, GROUPS_MAGIC, GROUPS_SHIFT, AXES = range(BACKEND_SLOTS, BACKEND_SLOTS + 7)
 """WORK is the elements for each warp, or the number of groups in all. GROUPS is the number in a run."""
@@ -50,18 +50,21 @@ def _offsetter(slot: int, axis: int, rank: int) -> Callable[[Arguments, int], in
     return offset
 
 
-def locator(program: Program, slot: int, rank: int) -> Locate:
+def locator(program: Program, slot: int, rank: int, in_row: bool) -> Locate:
+    """`in_row`: the steps never leave the innermost row."""
     mode, size = program.access[slot].mode, program.access[slot].dtype.itemsize
     if mode is Mode.NUMBER:
         return lambda args, index, steps: args[slot]
     if mode is Mode.DENSE:
         return lambda args, index, steps: args[slot] + index * size + steps * size
     offset, stride = _offsetter(slot, 0, rank), AXES + slot
-    return lambda args, index, steps: args[slot] + offset(args, index) + steps * args[stride]
+    if in_row:
+        return lambda args, index, steps: args[slot] + offset(args, index) + steps * args[stride]
+    return lambda args, index, steps: args[slot] + offset(args, index + steps)
 
 
-def parameter_locator(program: Program, rank: int) -> Callable[[Arguments, int, int], Sources]:
-    a, b, c, d = (locator(program, slot, rank) for slot in range(FIRST_PARAMETER, OUT))
+def parameter_locator(program: Program, rank: int, in_row: bool) -> Callable[[Arguments, int, int], Sources]:
+    a, b, c, d = (locator(program, slot, rank, in_row) for slot in range(FIRST_PARAMETER, OUT))
     return lambda args, i, steps: (a(args, i, steps), b(args, i, steps), c(args, i, steps), d(args, i, steps))
 
 

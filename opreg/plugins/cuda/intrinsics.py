@@ -85,6 +85,16 @@ def _bitcast(result: Any, source: Any) -> Any:
     return _fixed(result, (source,), lambda kind, x: arith.bitcast(_mlir_type(kind), x))
 
 
+def _extreme(name: str, beats: Any) -> Any:
+    def emit(kind: Any, a: Any, b: Any) -> Any:
+        # Only float32 has this as one instruction.
+        if kind == f32:
+            return _assemble(f"{name}.f32 $0, $1, $2;", f32, a, b)
+        return arith.select(arith.cmpf(beats, b, a), b, a)
+
+    return _on_floats(2, emit)
+
+
 def _horner(kind: Any, x: Any, coefficients: Any) -> Any:
     total, *rest = coefficients
     for coefficient in rest:
@@ -92,13 +102,15 @@ def _horner(kind: Any, x: Any, coefficients: Any) -> Any:
     return total
 
 
-# These two are the steps that NVIDIA's correctly rounded sqrt and reciprocal take for a moderate float32.
+# These two are the steps that NVIDIA's correctly rounded sqrt and reciprocal take for a moderate number.
 def _moderate_sqrt(kind: Any, x: Any) -> Any:
+    inverse = _assemble(f"rsqrt.approx.ftz.f{kind.bitwidth} $0, $1;", kind, x)
     if kind == f64:
-        return math.sqrt(x)
-    inverse = _assemble("rsqrt.approx.ftz.f32 $0, $1;", f32, x)
+        error = math.fma(arith.negf(x), arith.mulf(inverse, inverse), _constant(f64, 1.0))
+        series = math.fma(error, _constant(f64, 0.375), _constant(f64, 0.5))
+        inverse = math.fma(series, arith.mulf(inverse, error), inverse)
     root = arith.mulf(x, inverse)
-    return math.fma(math.fma(arith.negf(root), root, x), arith.mulf(inverse, _constant(f32, 0.5)), root)
+    return math.fma(math.fma(arith.negf(root), root, x), arith.mulf(inverse, _constant(kind, 0.5)), root)
 
 
 def _moderate_reciprocal(kind: Any, x: Any) -> Any:
@@ -126,12 +138,12 @@ def _select_signature(condition: Any, a: Any, b: Any) -> Any:
 
 
 # From a plain 64-bit product, the assembler makes two instructions.
-_wide_product = _ptx("mul.wide.u32 $0, $1, $2;", i64, i32, i32)
+_multiply_wide = _ptx("mul.wide.u32 $0, $1, $2;", i64, i32, i32)
 
 
-def _mulhilo(a: int, b: int) -> tuple[int, int]:
-    product = _wide_product(b, a)
-    return types.uint32(product >> 32), types.uint32(product)
+def _wide_product(factor: int, x: int) -> tuple[int, int]:
+    product = _multiply_wide(x, factor)
+    return types.uint64(types.uint32(product >> 32)), types.uint32(product)
 
 
 def replacements(capability: tuple[int, int]) -> dict[Any, Any]:
@@ -142,13 +154,13 @@ def replacements(capability: tuple[int, int]) -> dict[Any, Any]:
         primitives.float16_from_bits: _ptx("cvt.f32.f16 $0, $1;", f32, i16),
         primitives.float32_from_bits: _bitcast(f32, i32),
         primitives.float64_from_bits: _bitcast(f64, i64),
-        primitives.mulhilo: device_function(_mulhilo),
+        primitives.wide_product: device_function(_wide_product),
         primitives.select: _instruction(3, _select_signature, lambda _, c, a, b: arith.select(c, a, b)),
         primitives.fma: _on_floats(3, lambda _, a, b, c: math.fma(a, b, c)),
         primitives.sqrt: _on_floats(1, lambda _, x: math.sqrt(x)),
         primitives.floor: _on_floats(1, lambda _, x: math.floor(x)),
-        primitives.minimum: _on_floats(2, lambda k, a, b: _assemble(f"min.f{k.bitwidth} $0, $1, $2;", k, a, b)),
-        primitives.maximum: _on_floats(2, lambda k, a, b: _assemble(f"max.f{k.bitwidth} $0, $1, $2;", k, a, b)),
+        primitives.minimum: _extreme("min", arith.CmpFPredicate.OLT),
+        primitives.maximum: _extreme("max", arith.CmpFPredicate.OGT),
         primitives.moderate_sqrt: _on_floats(1, _moderate_sqrt),
         primitives.moderate_reciprocal: _on_floats(1, _moderate_reciprocal),
         primitives.polynomial: _instruction(2, lambda x, terms: x(x, terms) if terms.dtype == x else None, _horner),
@@ -156,7 +168,7 @@ def replacements(capability: tuple[int, int]) -> dict[Any, Any]:
         natives.block_index: device_function(lambda: types.int32(cuda.blockIdx.x)),
         natives.block_count: device_function(lambda: types.int32(cuda.gridDim.x)),
         natives.ballot: device_function(lambda condition: types.int32(cuda.ballot_sync(-1, condition))),
-        natives.from_first_lane: device_function(lambda x: types.int32(cuda.shfl_sync(-1, x, 0))),
+        natives.from_first_lane: device_function(lambda x: cuda.shfl_sync(-1, x, 0)),
         natives.count_bits: _ptx("popc.b32 $0, $1;", i32, i32),
         natives.lower_lanes: _ptx("mov.u32 $0, %lanemask_lt;", i32),
         natives.high_product: _ptx("mul.hi.u64 $0, $1, $2;", i64, i64, i64),

@@ -12,7 +12,7 @@ block_count = Native("block_count")
 ballot = Native("ballot")
 """(condition) -> an int32 with a bit for each lane of the warp in which it holds. Every lane must call it."""
 from_first_lane = Native("from_first_lane")
-"""(int32) -> lane 0's value. The compiler then knows that the lanes agree, and keeps one copy for the warp."""
+"""(int64) -> lane 0's value. The compiler then knows that the lanes agree, and keeps one copy for the warp."""
 count_bits = Native("count_bits")
 lower_lanes = Native("lower_lanes")
 """() -> the bits of the lanes before this one."""

@@ -14,9 +14,9 @@ from opreg.plugins.shared.walk import OUT, POSITION, Mode, Walk
 from opreg.samplers import Sampler
 
 # Enough blocks to even out the multiprocessors' finishing times, and few enough to spread each thread's set-up.
-GROUP_BLOCKS_PER_MULTIPROCESSOR = 64
-WARPS_PER_MULTIPROCESSOR = 256
-LONGEST_STRETCH = 2048
+GROUP_BLOCKS_PER_MULTIPROCESSOR = 48
+WARPS_PER_MULTIPROCESSOR = 192
+LONGEST_STRETCH = 4096
 
 
 class Variant(NamedTuple):
@@ -24,11 +24,12 @@ class Variant(NamedTuple):
 
     grouped: bool
     packed: bool
+    """Neighbours that share a Philox block are handled as one."""
     rank: int
     slots: int
 
     def driver(self, program: Program) -> Callable[[Arguments], None]:
-        return group_driver(program, self.rank, self.packed) if self.grouped else element_driver(program, self.rank)
+        return group_driver(program, self.rank, self.packed) if self.grouped else element_driver(program, self.rank, self.packed)
 
 
 class Schedule(NamedTuple):
@@ -39,7 +40,8 @@ class Schedule(NamedTuple):
 
 def schedule(spec: Sampler, walk: Walk, multiprocessors: int, out_aligned: bool) -> Schedule:
     """`out_aligned`: the result starts at a multiple of 16 bytes."""
-    grouped, packed, groups = isinstance(spec.law(), Direct) and in_long_runs(walk), False, 1
+    law = spec.law()
+    grouped, groups = isinstance(law, Direct) and in_long_runs(walk), 1
     if grouped:
         width = 1 << group_shift(spec.result_dtype)
         packed = out_aligned and _packs(walk, width)
@@ -48,11 +50,19 @@ def schedule(spec: Sampler, walk: Walk, multiprocessors: int, out_aligned: bool)
         work = groups * (walk.count // walk.run)
         blocks = min(-(-work // THREADS_PER_BLOCK), multiprocessors * GROUP_BLOCKS_PER_MULTIPROCESSOR)
     else:
-        work = min(-(-walk.count // (multiprocessors * WARPS_PER_MULTIPROCESSOR * WARP)) * WARP, LONGEST_STRETCH)
+        packed = not isinstance(law, Direct) and law[0].halves is not None and _pairs_up(walk)
+        step = WARP * (2 if packed else 1)
+        work = min(-(-walk.count // (multiprocessors * WARPS_PER_MULTIPROCESSOR * step)) * step, LONGEST_STRETCH)
         blocks = -(-walk.count // (work * WARPS_PER_BLOCK))
     strided = any(access.mode is Mode.STRIDED for access in walk.access)
     fixed = [*walk.fixed_slots, 0, 0, work, groups, *inverse(groups), *(axis_slots(walk) if strided else ())]
     return Schedule(Variant(grouped, packed, len(walk.shape) if strided else 0, POSITION + len(fixed)), blocks, fixed)
+
+
+def _pairs_up(walk: Walk) -> bool:
+    """Whether each even index of the result has an even position, and the next position after it."""
+    outer = [step for step in walk.strides[POSITION] if step >= walk.run]
+    return walk.first_position % 2 == 0 and (walk.run == walk.count or not any(n % 2 for n in (walk.run, *outer)))
 
 
 def _packs(walk: Walk, width: int) -> bool:

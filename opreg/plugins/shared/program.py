@@ -62,7 +62,7 @@ def build_program(spec: Sampler, access: tuple[Access, ...]) -> Program:
         return Program(*common, lambda parameters: 0, attempts, invalid, shift, variates, place)
     fits = formats.holds_count(dtype) if counts else _always
     attempts = tuple(_attempt(regime, arity, encode, fits) for regime in law)
-    return Program(*common, _regime_chooser(law, arity, 0), attempts, invalid)
+    return Program(*common, _regime_chooser(law, arity, 0), attempts, invalid, 1 if law[0].halves else 0)
 
 
 def _with_lead(function: Callable[..., Any], arity: int) -> Callable[[Any, Parameters], Any]:
@@ -114,9 +114,12 @@ def _always(value: object) -> bool:
 
 
 def _validity(spec: Sampler, access: Sequence[Access]) -> Callable[[Parameters], bool]:
-    if all(each.mode is Mode.NUMBER for each in access[FIRST_PARAMETER:OUT]):
-        return _always  # The host has checked them.
-    own = [declared.domain.holds if declared.domain else _always for declared in spec.inputs().values()]
+    # The host has checked the numbers.
+    unchecked = [each.mode is not Mode.NUMBER for each in access[FIRST_PARAMETER:OUT]]
+    if not any(unchecked):
+        return _always
+    domains = [declared.domain for declared in spec.inputs().values()]
+    own = [domain.holds if domain and needed else _always for domain, needed in zip(domains, unchecked, strict=False)]
     a, b, c, d = own + [_always] * (MAX_PARAMETERS - len(own))
     domain = spec.joint_domain()
     joint = _on_parameters(domain.holds, len(own)) if domain else _always
@@ -132,12 +135,18 @@ def _regime_chooser(regimes: Sequence[Regime], arity: int, index: int) -> Callab
 
 
 def _attempt(regime: Regime, arity: int, encode: Callable[[Any], int], fits: Callable[[Any], bool]) -> Attempt:
-    try_once = _with_lead(regime.attempt, arity)
+    try_once, halves = _with_lead(regime.attempt, arity), regime.halves
+
+    def own_half(words: Words, position: int) -> tuple[float, int]:
+        even, even_word, odd, odd_word = halves(words)  # type: ignore[misc]
+        return (odd, odd_word) if position & 1 else (even, even_word)
+
+    share = own_half if halves else lambda words, position: words
 
     def attempt(
         first: Words, seed: int, block: int, subsequence: int, position: int, parameters: Parameters
     ) -> tuple[bool, bool, int]:
-        accepted, value = try_once(eight_words(first, seed, block, subsequence), parameters)
+        accepted, value = try_once(share(eight_words(first, seed, block, subsequence), position), parameters)
         return accepted, fits(value), encode(value)
 
     return at(regime.precision, attempt)

@@ -1,0 +1,1 @@
+"""`python -m benchmarks` times opreg beside whichever peers are installed."""

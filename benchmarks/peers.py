@@ -1,0 +1,182 @@
+"""Each library's quickest public way to do a case. `prepare` returns None where a library has none."""
+
+import functools
+import os
+
+import numpy as np
+
+import opreg
+
+
+def _affine(standard, arguments):
+    """Shift and scale, for a library whose sampler takes no such parameters."""
+    return (lambda: standard() * arguments[1] + arguments[0]) if arguments else standard
+
+
+class NumPy:
+    name, module, devices = "NumPy", "numpy", ("cpu",)
+
+    def __init__(self, device):
+        self.xp, self.rng = np, np.random.default_rng(0)
+
+    def convert(self, array):
+        return self.xp.asarray(array)
+
+    def wait(self, result):
+        pass
+
+    def prepare(self, case):
+        if case.dtype.endswith("16"):
+            return None
+        arguments, rng, size = case.arguments(self.convert), self.rng, case.shape
+        standard = {"uniform": rng.random, "normal": rng.standard_normal}.get(case.op)
+        if standard:
+            return _affine(functools.partial(standard, size, case.dtype), arguments)
+        if case.op == "gamma":
+            return functools.partial(rng.standard_gamma, *arguments, size, case.dtype)
+        return functools.partial(getattr(rng, case.op), *arguments, size)
+
+
+class Mkl(NumPy):
+    """It draws float64, or int32 counts, on one thread."""
+
+    name, module = "MKL", "mkl_random"
+
+    def __init__(self, device):
+        import mkl_random
+
+        self.xp, self.rng = np, mkl_random.MKLRandomState(0, brng="SFMT19937")
+
+    def prepare(self, case):
+        # With array parameters mkl_random 1.5 makes a call for each element, and crashes after a few draws.
+        if case.dtype.endswith("16") or (case.has_tensors and case.op != "normal"):
+            return None
+        arguments = case.arguments(self.convert)
+        if case.op == "normal":
+            return _affine(functools.partial(self.rng.standard_normal, case.shape), arguments)
+        return functools.partial(getattr(self.rng, case.op), *arguments, size=case.shape)
+
+
+class CuPy(NumPy):
+    """Its RandomState, which is cuRAND's host API for uniforms and normals."""
+
+    name, module, devices = "CuPy", "cupy", ("cuda",)
+
+    def __init__(self, device):
+        import cupy
+
+        self.xp, self.rng = cupy, cupy.random.RandomState(0)
+
+    def wait(self, result):
+        self.xp.cuda.runtime.deviceSynchronize()
+
+    def prepare(self, case):
+        if case.dtype.endswith("16"):
+            return None
+        arguments = case.arguments(self.convert)
+        name = {"uniform": "random_sample", "normal": "standard_normal", "gamma": "standard_gamma"}.get(case.op, case.op)
+        draw = functools.partial(getattr(self.rng, name), size=case.shape, dtype=case.dtype)
+        return _affine(draw, arguments) if case.op == "normal" else functools.partial(draw, *arguments)
+
+
+class CuPyGenerator(CuPy):
+    name = "CuPy.Generator"
+
+    def __init__(self, device):
+        super().__init__(device)
+        self.rng = self.xp.random.default_rng(0)
+
+    def convert(self, array):
+        # Its samplers fault the device on float32 parameters.
+        return self.xp.asarray(array, "float64" if array.dtype.kind == "f" else None)
+
+    def prepare(self, case):
+        return NumPy.prepare(self, case) if case.layout == "contiguous" else None
+
+
+class Torch:
+    name, module, devices = "torch", "torch", ("cpu", "cuda")
+
+    def __init__(self, device):
+        import torch
+
+        self.torch, self.device = torch, device
+
+    def convert(self, array):
+        return self.torch.as_tensor(array, device=self.device)
+
+    def wait(self, result):
+        if self.device == "cuda":
+            self.torch.cuda.synchronize()
+
+    def prepare(self, case):
+        torch = self.torch
+        dtype = getattr(torch, "float32" if case.dtype == "int64" else case.dtype)
+        arguments = [self.convert(value).to(dtype).expand(case.shape) for value in case.arguments(self.convert)]
+        if not arguments:
+            standard = torch.rand if case.op == "uniform" else torch.randn
+            return functools.partial(standard, case.shape, dtype=dtype, device=self.device)
+        if case.op == "beta":
+            return torch.distributions.Beta(*arguments, validate_args=False).sample
+        return functools.partial(getattr(torch, "_standard_gamma" if case.op == "gamma" else case.op), *arguments)
+
+
+class CompiledTorch(Torch):
+    name, devices = "torch.compile", ("cuda",)
+
+    def prepare(self, case):
+        # It generates code for these two, and calls the eager kernels for the rest.
+        if case.op not in ("uniform", "normal"):
+            return None
+        torch, dtype = self.torch, getattr(self.torch, case.dtype)
+        standard = functools.partial(getattr(torch, "rand" if case.op == "uniform" else "randn"), case.shape)
+        torch.compiler.reset()
+        draw = _affine(lambda: standard(dtype=dtype, device=self.device), case.arguments(self.convert))
+        return torch.compile(draw, dynamic=False)
+
+
+class Jax:
+    name, module, devices = "JAX", "jax", ("cpu", "cuda")
+
+    def __init__(self, device):
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        import jax
+
+        jax.config.update("jax_enable_x64", True)
+        self.jax, self.device = jax, jax.devices("gpu" if device == "cuda" else "cpu")[0]
+
+    def convert(self, array):
+        return self.jax.device_put(array, self.device)
+
+    def wait(self, result):
+        result.block_until_ready()
+
+    def prepare(self, case):
+        jax, key = self.jax, self.convert(self.jax.random.key(0))
+        dtype = {"poisson": "int32", "binomial": "float32"}.get(case.op, case.dtype)
+        sampler = functools.partial(getattr(jax.random, case.op), shape=case.shape, dtype=dtype)
+        arguments = [self.convert(jax.numpy.asarray(value, "float32")) for value in case.arguments(self.convert)]
+
+        @jax.jit
+        def draw(key, *values):
+            return _affine(lambda: sampler(key), values)() if case.op == "normal" else sampler(key, *values)
+
+        if self.device.platform == "cpu":
+            # Or calls would queue up, each with a result of its own.
+            return lambda: draw(key, *arguments).block_until_ready()
+        return functools.partial(draw, key, *arguments)
+
+
+PEERS = (NumPy, Mkl, CuPy, CuPyGenerator, Torch, CompiledTorch, Jax)
+
+
+def prepare_opreg(case, host):
+    """The case through opreg's public function, with tensors of the host's framework."""
+    arguments, options = case.arguments(host.convert), {"rng": opreg.Generator(0), **case.options}
+    if not case.has_tensors or case.input_shape != case.shape:
+        options["size"] = case.shape
+    if case.dtype not in ("float32", "int64"):
+        options["dtype"] = case.dtype
+    if not case.has_tensors and host.name != "NumPy":
+        options["like"] = host.convert(np.zeros(1))
+    return functools.partial(getattr(opreg, case.op), *arguments, **options)

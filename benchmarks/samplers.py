@@ -1,0 +1,64 @@
+"""The table of samplers against their peers."""
+
+import gc
+from importlib.util import find_spec
+
+import numpy as np
+
+from benchmarks.cases import CEILING_GOAL, DEFAULT_GOAL
+from benchmarks.peers import PEERS, prepare_opreg
+from benchmarks.timing import seconds_per_call
+
+CEILING_BYTES = 1 << 28
+
+
+def fill_bandwidth(device):
+    """Bytes a second for allocating and filling a large array; on the CPU, with every core and page faults included."""
+    if device == "cuda":
+        import cupy
+
+        def fill():
+            return cupy.zeros(4 * CEILING_BYTES, "uint8")
+
+        return 4 * CEILING_BYTES / seconds_per_call(fill, lambda result: cupy.cuda.runtime.deviceSynchronize())
+    from concurrent.futures import ThreadPoolExecutor
+
+    import opreg
+
+    threads = opreg.get_num_threads()
+    with ThreadPoolExecutor(threads) as pool:
+
+        def fill():
+            list(pool.map(lambda part: part.fill(1), np.array_split(np.empty(CEILING_BYTES, np.uint8), threads)))
+
+        return CEILING_BYTES / seconds_per_call(fill, lambda result: None)
+
+
+def _time(call, library):
+    gc.collect()
+    return None if call is None else seconds_per_call(call, library.wait)
+
+
+def _format(seconds):
+    return f"{seconds * 1e3:.3g} ms" if seconds >= 1e-4 else f"{seconds * 1e6:.3g} µs"
+
+
+def report(cases, device, peer_names, framework_names):
+    installed = [peer for peer in PEERS if device in peer.devices and find_spec(peer.module)]
+    peers = [peer(device) for peer in installed if peer_names is None or peer.name in peer_names]
+    hosts = [peer(device) for peer in installed if peer.name in framework_names]
+    bandwidth = fill_bandwidth(device)
+    print(f"Memory ceiling: {bandwidth / 1e9:,.0f} GB/s. Peers: {', '.join(peer.name for peer in peers) or 'none'}.\n")
+    columns = ["Work", *(f"opreg, {host.name}" for host in hosts), "Fastest peer", "Ratio", "Goal", "Ceiling"]
+    print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
+    for case in cases:
+        ours = [_time(prepare_opreg(case, host), host) for host in hosts]
+        theirs = [(seconds, peer.name) for peer in peers if (seconds := _time(peer.prepare(case), peer))]
+        share, goal = case.bytes_moved / bandwidth / ours[0], case.goal or DEFAULT_GOAL
+        comparison = ["", "", f"{goal}x"]
+        if theirs:
+            best, name = min(theirs)
+            met = best / ours[0] >= goal or (case.goal is None and share >= CEILING_GOAL)
+            ratios = " / ".join(f"{best / seconds:.3g}x" for seconds in ours)
+            comparison = [f"{name} {_format(best)}", ratios, f"{goal}x" + ("" if met else " missed")]
+        print("| " + " | ".join([case.label, *map(_format, ours), *comparison, f"{share:.0%}"]) + " |", flush=True)
