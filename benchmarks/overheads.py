@@ -48,9 +48,9 @@ def _dispatch_rows():
 
 
 def _in_new_process(code, cache):
-    result = subprocess.run(
-        [sys.executable, "-c", code], env={**os.environ, "OPREG_CACHE_DIR": cache}, capture_output=True, check=True
-    )
+    # An installed package has its bytecode, so a checkout is allowed to write it.
+    settings = {**os.environ, "OPREG_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
+    result = subprocess.run([sys.executable, "-c", code], env=settings, capture_output=True, check=True)
     return float(result.stdout)
 
 

@@ -74,7 +74,9 @@ class CuPy(NumPy):
         if case.dtype.endswith("16"):
             return None
         arguments = case.arguments(self.convert)
-        name = {"uniform": "random_sample", "normal": "standard_normal", "gamma": "standard_gamma"}.get(case.op, case.op)
+        name = {"uniform": "random_sample", "normal": "standard_normal", "gamma": "standard_gamma"}.get(
+            case.op, case.op
+        )
         draw = functools.partial(getattr(self.rng, name), size=case.shape, dtype=case.dtype)
         return _affine(draw, arguments) if case.op == "normal" else functools.partial(draw, *arguments)
 

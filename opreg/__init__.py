@@ -16,8 +16,49 @@ from opreg.kernels.poisson import poisson
 from opreg.kernels.uniform import uniform
 from opreg.key import Key
 from opreg.loading import register_kernel, register_op
+from opreg.pipeline import load_pipeline
 from opreg.registry import Registry
 from opreg.spec import Input, Operand, OpSpec, Output
 from opreg.streams import STREAM_VERSION
 from opreg.tensor import Device, Tensor
 from opreg.threads import get_num_threads, set_num_threads
+
+__all__ = [
+    "OFFSETS_PER_CALL",
+    "STREAM_VERSION",
+    "Backend",
+    "Call",
+    "Context",
+    "DType",
+    "Device",
+    "DomainError",
+    "Generator",
+    "Input",
+    "KernelNotFound",
+    "Key",
+    "OpSpec",
+    "Operand",
+    "OpregError",
+    "Output",
+    "PipelineError",
+    "PluginError",
+    "Registry",
+    "SpecError",
+    "Tensor",
+    "beta",
+    "binomial",
+    "default_generator",
+    "dispatch",
+    "gamma",
+    "get_num_threads",
+    "hookimpl",
+    "load_pipeline",
+    "manual_seed",
+    "normal",
+    "poisson",
+    "register_kernel",
+    "register_op",
+    "set_num_threads",
+    "uniform",
+    "use_backend",
+]

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Self
@@ -21,7 +21,7 @@ from opreg.tensor import CPU, Device, Layout
 from opreg.wording import brief
 
 
-def admit(name: str, value: Any) -> tuple[Any, Framework | None, Hashable]:
+def admit(name: str, value: Any) -> tuple[Any, Framework | None, object]:
     """A tensor argument as its adapter wants it, that adapter (None for a number), and its part of a plan's key."""
     framework = framework_of(value)
     try:
@@ -90,10 +90,12 @@ def _parse_device(text: str) -> tuple[str, Callable[[], int]]:
     if match[2] is None or match[1] == "cpu":
         return match[1], backend.current_device
     index = int(match[2])
+    if index >= (count := backend.device_count()):
+        raise SpecError(f"device: there is no {text}; this process sees {count}, numbered from 0")
     return match[1], lambda: index
 
 
-def freeze(value: Any) -> Hashable:
+def freeze(value: Any) -> object:
     """An attribute as part of a plan's key. Raises TypeError for a value that could change under the key."""
     if isinstance(value, list | tuple):
         return tuple(map(freeze, value))

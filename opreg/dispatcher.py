@@ -8,6 +8,7 @@ from typing import Any
 
 from opreg.arguments import admit, freeze, resolve_device
 from opreg.errors import KernelNotFound, SpecError
+from opreg.frameworks import framework_of, signature_by_type
 from opreg.frameworks.base import Framework
 from opreg.generator import Generator, default_generator
 from opreg.key import Key
@@ -36,7 +37,7 @@ def use_backend(name: str) -> Iterator[None]:
 def dispatch(op: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call an op by name. `dispatch("gamma", 2.0, size=8)` is `gamma(2.0, size=8)`."""
     positional, inputs = _parameters(op)
-    if len(args) == len(inputs) and positional is None:
+    if len(args) == len(inputs) and positional is None and (not kwargs or inputs.keys().isdisjoint(kwargs)):
         return invoke(op, args, kwargs)
     names = tuple(inputs) if positional is None else positional
     if len(args) > len(names):
@@ -58,14 +59,16 @@ def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
     """Call an op with all of its tensor inputs, in the spec's order. It takes over the dict of other arguments."""
     try:
         rng = options.pop("rng", None)
-        values, out = [], None
+        values, out = [*inputs], None
         signature: list[Any] = [op, _preferred.get(), rng is None]
-        for value in inputs:
-            kind: Any = type(value)
-            if kind is not float and kind is not int:
-                value, _, kind = admit(_input_names(op)[len(values)], value)
-            values.append(value)
-            signature.append(kind)
+        try:
+            for value in inputs:
+                kind = type(value)
+                signature.append(kind if kind is float or kind is int else signature_by_type[kind](value))
+        except (KeyError, SpecError):
+            # Lists, other numbers, other producers, a type's first call, and errors, which need the argument's name.
+            admitted = [admit(name, value) for name, value in zip(_parameters(op)[1], inputs, strict=True)]
+            values, signature[3:] = [each[0] for each in admitted], [each[2] for each in admitted]
         if rng is not None and type(rng) is not Generator:
             rng = _admit_rng(rng, values, signature)
         if _PLACEMENT_OPTIONS.isdisjoint(options):
@@ -82,17 +85,16 @@ def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
         raise
 
 
-@functools.cache
-def _input_names(op: str) -> tuple[str, ...]:
-    return tuple(_parameters(op)[1])
-
-
 def _admit_rng(rng: Any, values: list[Any], signature: list[Any]) -> Generator | Key:
     if isinstance(rng, Generator):
         return rng
+    if type(rng) is int and 0 <= rng < 2**64:
+        return Key._at(rng, 0)
     if not isinstance(rng, Key):
         if not hasattr(rng, "__index__") or hasattr(rng, "__dlpack__"):
-            raise SpecError(f"rng: expected an opreg.Generator, an opreg.Key, an integer seed or None, got {brief(rng)}")
+            raise SpecError(
+                f"rng: expected an opreg.Generator, an opreg.Key, an integer seed or None, got {brief(rng)}"
+            )
         return Key(rng)
     if not rng.is_plain:
         for part in rng.seed, rng.calls:
@@ -110,6 +112,8 @@ def _admit_placement(options: dict[str, Any], signature: list[Any]) -> tuple[Any
             attributes.append((name, value))
         elif value is None:
             continue
+        elif name == "like" and type(value) in signature_by_type:
+            signature += name, framework_of(value).whereabouts(value)  # type: ignore[union-attr]
         elif name == "device":
             signature += name, *resolve_device(value)
         else:

@@ -6,7 +6,17 @@ from typing import Any
 from opreg.dtypes import BFLOAT16, BY_NAME, DType
 from opreg.errors import SpecError
 
-DEVICE_TYPES = {1: "cpu", 2: "cuda", 3: "cpu", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm", 13: "cuda", 14: "oneapi"}
+DEVICE_TYPES = {
+    1: "cpu",
+    2: "cuda",
+    3: "cpu",
+    4: "opencl",
+    7: "vulkan",
+    8: "metal",
+    10: "rocm",
+    13: "cuda",
+    14: "oneapi",
+}
 _TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _BFLOAT, _BOOL = 4, 6
 _READ_ONLY, _COPIED = 1, 2

@@ -84,15 +84,20 @@ class Draw(OpSpec):
 
     @classmethod
     def check_beside(cls, others: Iterable[type[OpSpec]]) -> None:
+        super().check_beside(others)
         ours = cls.stream_name()
         for theirs in (other.stream_name() for other in others if issubclass(other, Draw)):
             if theirs != ours and first_subsequence(theirs) == first_subsequence(ours):
-                raise PluginError(f"the streams {ours!r} and {theirs!r} would coincide; set another `stream` in the spec")
+                raise PluginError(
+                    f"the streams {ours!r} and {theirs!r} would coincide; set another `stream` in the spec"
+                )
 
     def window(self, size: Shape) -> tuple[Shape, Shape]:
         """Where the region starts in a draw of this size, and its shape."""
         if math.prod(max(n, 1) for n in size) > 2**POSITION_BITS:
-            raise SpecError(f"size: a draw holds at most 2^{POSITION_BITS} elements, got {brief(size)}; split it by key")
+            raise SpecError(
+                f"size: a draw holds at most 2^{POSITION_BITS} elements, got {brief(size)}; split it by key"
+            )
         region = self.region or ()
         if self.region is not None and self.size is None:
             raise SpecError("region: needs size=, the shape of the whole draw")

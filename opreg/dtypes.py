@@ -26,7 +26,7 @@ class DType:
         if self is BFLOAT16:
             import ml_dtypes
 
-            return np.dtype(ml_dtypes.bfloat16)
+            return np.dtype(ml_dtypes.bfloat16)  # type: ignore[no-any-return]
         return np.dtype(self.name)
 
     def __repr__(self) -> str:
@@ -75,7 +75,9 @@ def _numpy_name(value: Any) -> str:
     except TypeError:
         return str(value)
     if not dtype.isnative:
-        raise SpecError(f"dtype {dtype.str} is not in this machine's byte order; convert it with astype('{dtype.name}')")
+        raise SpecError(
+            f"dtype {dtype.str} is not in this machine's byte order; convert it with astype('{dtype.name}')"
+        )
     return str(dtype.name)
 
 

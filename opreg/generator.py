@@ -51,9 +51,9 @@ class Generator:
     def _reserve(self, words: int = OFFSETS_PER_CALL) -> tuple[int, int]:
         with self._lock:
             offset = self._offset
-            if offset + words >= 2**64:
+            if (after := offset + words) >= 2**64:
                 raise SpecError("this Generator's 2^64 offsets are used up; start one with a new seed")
-            self._offset = offset + words
+            self._offset = after
             return self._seed, offset
 
     def key(self) -> Key:
@@ -73,10 +73,16 @@ class Generator:
 
     def set_state(self, state: Mapping[str, int]) -> None:
         if not isinstance(state, Mapping) or state.keys() != _STATE_FIELDS:
-            raise SpecError(f"expected a state from get_state(), with the keys {sorted(_STATE_FIELDS)}; got {brief(state)}")
+            raise SpecError(
+                f"expected a state from get_state(), with the keys {sorted(_STATE_FIELDS)}; got {brief(state)}"
+            )
         if state["version"] != STREAM_VERSION:
-            raise SpecError(f"the state has stream version {brief(state['version'])}; this opreg reads {STREAM_VERSION}")
-        seed, offset, children = (as_uint64(state[name], f"the state's {name}") for name in ("seed", "offset", "children"))
+            raise SpecError(
+                f"the state has stream version {brief(state['version'])}; this opreg reads {STREAM_VERSION}"
+            )
+        seed, offset, children = (
+            as_uint64(state[name], f"the state's {name}") for name in ("seed", "offset", "children")
+        )
         if offset % WORDS_PER_BLOCK:
             raise SpecError(f"the state's offset must be a multiple of {WORDS_PER_BLOCK}, got {offset}")
         self._reset(seed, offset, children)

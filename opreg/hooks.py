@@ -24,6 +24,7 @@ class Backend:
     """Waits for the work queued on a stream."""
     current_device: Callable[[], int] = lambda: 0
     """The device that `device="cuda"`, with no index, means."""
+    device_count: Callable[[], int] = lambda: 1
 
 
 def hookimpl(function: F) -> F:

@@ -24,7 +24,7 @@ def as_uint64(value: Any, what: str) -> int:
 
 
 def _number_or_tensor(value: Any, what: str) -> Any:
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         items = np.array(value, dtype=object)
         # As int64 bit patterns, which is how kernels read them.
         return np.array([i64(as_uint64(item, what)) for item in items.flat], np.int64).reshape(items.shape).tolist()
@@ -70,6 +70,10 @@ class Key:
     def is_plain(self) -> bool:
         """Whether it holds numbers only, and no tensor or list."""
         return type(self._seed) is int and type(self._calls) is int
+
+    def _reserve(self) -> tuple[Any, int]:
+        """As a Generator's, but a Key stays where it is."""
+        return self._seed, self._offset
 
     def advance(self, calls: Any) -> Self:
         """The Key that a Generator would use this many calls later. `calls` may be a tensor or list of integers."""

@@ -38,7 +38,9 @@ class Regime:
 Law = Direct | tuple[Regime, ...]
 
 
-def single_where(suits: Callable[..., bool], attempt: Callable[..., tuple[bool, float]], dtype: DType, halves: Halves | None = None) -> Law:
-    """One algorithm, in float32 for the parameter values that suit it and otherwise, or for a float64 result, in float64."""
+def single_where(
+    suits: Callable[..., bool], attempt: Callable[..., tuple[bool, float]], dtype: DType, halves: Halves | None = None
+) -> Law:
+    """One algorithm: in float32 for the parameter values that suit it, unless the result is float64."""
     wide = Regime(attempt, DOUBLE, None, halves)
     return (wide,) if dtype is FLOAT64 else (Regime(attempt, SINGLE, suits, halves), wide)

@@ -36,9 +36,7 @@ def place(
         claims.append(("like", like.layout.device))
     for name, device in claims[1:]:
         if device != claims[0][1]:
-            raise SpecError(
-                f"{claims[0][0]} is on {claims[0][1]} but {name} is on {device}; move them to one device, as opreg never does"
-            )
+            raise SpecError(f"{claims[0][0]} is on {claims[0][1]} but {name} is on {device}; move them to one device")
     device = claims[0][1] if claims else CPU
     chooser = tensors[0] if tensors else like
     if chooser is None and requested is not None and requested[1] is not None:

@@ -12,6 +12,10 @@ from opreg.key import Key
 from opreg.tensor import Device, Tensor
 
 View = Callable[[Any], Tensor]
+Out = tuple[Any, Any, Framework] | None
+"""The `out=` tensor as passed and as admitted, and its adapter."""
+Run = Callable[[list[Any], Generator | Key, Out], Any]
+"""Takes over a list of the inputs, followed by a tensor Key's seed and calls."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,47 +60,53 @@ class Plan:
         self.check_numbers, self.views, self.view_out = check_numbers, views, view_out
         self.allocations = list(zip(allocators, call.outputs, strict=False))
         self.publishers = publishers
-        self.returns_allocation = publishers == [None]
-        self.random: bool = call.args.random
         self.key_has_tensors = call.key != (None, None)
-        self.input_count = len(call.inputs)
+        usual = publishers == [None] and not self.key_has_tensors
+        self.run: Run = self._shortcut() if usual else self._run
 
-    def run(self, values: list[Any], rng: Generator | Key, out: tuple[Any, Any, Framework] | None) -> Any:
-        """`values` are the inputs, then a tensor Key's seed and calls. `out` is (as passed, as admitted, adapter)."""
+    def _shortcut(self) -> Run:
+        """`_run` for the usual call, in which the overhead matters most: one new result, and a Key of numbers."""
+        call, kernel, order, views, check_numbers = self.call, self.kernel, self.order, self.views, self.check_numbers
+        (allocate, layout), random = self.allocations[0], call.args.random
+
+        def run(values: list[Any], rng: Generator | Key, out: Out) -> Any:
+            for index, view in views:
+                values[index] = view(values[index])
+            if check_numbers is not None:
+                check_numbers(values)
+            array, address = allocate()
+            seed, offset = rng._reserve() if random else (0, 0)
+            values.append(Tensor(address, layout, array))
+            if order is None:
+                kernel(Context(call, 0, seed, offset, 0), *values)
+            else:
+                order.launch(kernel, Context(call, 0, seed, offset, 0), values)
+            return array
+
+        return run
+
+    def _run(self, values: list[Any], rng: Generator | Key, out: Out) -> Any:
         for index, view in self.views:
             values[index] = view(values[index])
-        if out is not None:
-            target = self._claim(out, values)
-        if self.key_has_tensors:
-            calls, seed = values.pop(), values.pop()
+        outputs = [] if out is None else [self._claim(out, values)]
+        key_tensors = (values.pop(-2), values.pop()) if self.key_has_tensors else None
         if self.check_numbers is not None:
             self.check_numbers(values)
-        if out is None:
-            for allocate, layout in self.allocations:
-                array, address = allocate()
-                values.append(Tensor(address, layout, array))
-        else:
-            values.append(target)
+        for allocate, layout in self.allocations:
+            array, address = allocate()
+            outputs.append(Tensor(address, layout, array))
 
         # Nothing above has touched the Generator or `out`.
-        if not self.random:
-            seed = offset = calls = 0
-        elif isinstance(rng, Generator):
-            (seed, offset), calls = rng._reserve(), 0
-        elif self.key_has_tensors:
-            offset = rng._offset
-        else:
-            seed, offset, calls = rng._seed, rng._offset, 0
+        seed, offset = rng._reserve() if self.call.args.random else (0, 0)
+        seed, calls = key_tensors or (seed, 0)
         if out is not None and out[2].written is not None:
             out[2].written(out[0])
+        ctx = Context(self.call, 0, seed, offset, calls)
         if self.order is None:
-            self.kernel(Context(self.call, 0, seed, offset, calls), *values)
+            self.kernel(ctx, *values, *outputs)
         else:
-            self.order.launch(self.kernel, Context(self.call, 0, seed, offset, calls), values)
-
-        if self.returns_allocation:
-            return array
-        return out[0] if out is not None else self._publish(values[self.input_count :])
+            self.order.launch(self.kernel, ctx, values + outputs)
+        return self._publish(outputs) if out is None else out[0]
 
     def _claim(self, out: tuple[Any, Any, Framework], values: list[Any]) -> Tensor:
         target = self.view_out(out[1])  # type: ignore[misc]

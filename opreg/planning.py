@@ -101,7 +101,9 @@ def _validate(
         spec = spec.narrow()
         for output in spec.outputs():
             if output.dtype.digits > 32:
-                raise SpecError(f"JAX would narrow the {output.dtype} result; turn on jax_enable_x64, or pass a 32-bit dtype=")
+                raise SpecError(
+                    f"JAX would narrow the {output.dtype} result; turn on jax_enable_x64, or pass a 32-bit dtype="
+                )
     outputs = spec.outputs()
     for key in keys:
         if key.layout.shape != outputs[0].shape[: len(key.layout.shape)]:
@@ -116,7 +118,9 @@ def _validate(
         expected = " and ".join(f"{o.dtype} {o.shape}" for o in outputs)
         raise SpecError(f"out: expected {expected}, got {out.layout.dtype} {out.layout.shape}")
     if out and out.layout.may_overlap_itself():
-        raise SpecError(f"out: its elements overlap, with strides {out.layout.strides}; pass a tensor that is not broadcast")
+        raise SpecError(
+            f"out: its elements overlap, with strides {out.layout.strides}; pass a tensor that is not broadcast"
+        )
     return spec
 
 
@@ -139,22 +143,28 @@ def _view(argument: Argument, layout: Layout, result_framework: Framework) -> Vi
                 values = np.asarray(value, layout.dtype.numpy, order="C")
             except OverflowError:
                 raise SpecError(f"{name}: {brief(value)} does not fit in int64") from None
-            owner, address = (values, LITERALS.address(values)) if device == CPU else result_framework.upload(values, device)
+            owner, address = (
+                (values, LITERALS.address(values)) if device == CPU else result_framework.upload(values, device)
+            )
             return Tensor(address, layout, owner)
 
         return view_literal
 
-    address_of = argument.framework.address  # type: ignore[union-attr]
+    assert argument.framework is not None
+    address_of, materialize = argument.framework.address, argument.framework.materializer(argument.example)
     misaligned = 0 if device == CPU else layout.dtype.itemsize - 1
 
     def view(value: Any) -> Tensor:
-        address = address_of(value)
+        try:
+            address = address_of(value)
+        except RuntimeError as error:
+            raise SpecError(f"{name}: has no memory of its own ({error}); pass a plain tensor") from None
         if (not address or address & misaligned) and layout.size:
             problem = f"is misaligned on {device}; copy it first" if address else "has no memory; pass a plain tensor"
             raise SpecError(f"{name}: {problem}")
         return Tensor(address, layout, value)
 
-    return view
+    return view if materialize is None else lambda value: view(materialize(value))
 
 
 def _scratch(framework: Framework) -> Callable[[Layout], Tensor]:

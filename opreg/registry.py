@@ -10,7 +10,7 @@ from opreg.dtypes import DType, as_dtype
 from opreg.errors import KernelNotFound, PluginError
 from opreg.hooks import Backend
 from opreg.locks import fork_safe_lock
-from opreg.spec import CALL_OPTIONS, OpSpec
+from opreg.spec import OpSpec
 from opreg.tensor import Device
 from opreg.wording import brief, suggest
 
@@ -45,8 +45,6 @@ class Registry:
         """Add an op. Works as a class decorator."""
         if not (isinstance(spec, type) and issubclass(spec, OpSpec) and isinstance(getattr(spec, "name", None), str)):
             raise PluginError(f"register_op expects a subclass of OpSpec that sets `name`, got {brief(spec)}")
-        if reserved := CALL_OPTIONS & spec.model_fields.keys():
-            raise PluginError(f"op {spec.name!r} declares {sorted(reserved)}, which every call takes; rename them")
         with self._transaction():
             if spec.name in self.ops:
                 raise PluginError(f"op {spec.name!r} is already registered by {self.ops[spec.name].__module__}")
@@ -113,7 +111,9 @@ class Registry:
         backends = [backend for backend in self.backends.values() if backend.device_type == device_type]
         if not backends:
             known = {backend.device_type for backend in self.backends.values()}
-            raise KernelNotFound(f"no backend runs on {device_type!r}; {suggest(device_type, known)}{self._failure_note()}")
+            raise KernelNotFound(
+                f"no backend runs on {device_type!r}; {suggest(device_type, known)}{self._failure_note()}"
+            )
         return backends
 
     def backend(self, name: str) -> Backend:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from math import inf
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from opreg.draws import Draw
 from opreg.dtypes import FLOATS, INT32, INT64, NUMBERS, DType, promote
@@ -47,7 +47,7 @@ def broadcast(shapes: Iterable[Shape]) -> Shape | None:
 class Sampler(Draw):
     """A sampler of real values. Give it `parameter` inputs and a `law`, and every built-in backend runs it."""
 
-    result_dtypes = FLOATS
+    result_dtypes: ClassVar[tuple[DType, ...]] = FLOATS
 
     def law(self) -> Law:
         """The arithmetic. It may depend on the attributes and on `result_dtype`, but not on shapes or input dtypes."""

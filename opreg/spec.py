@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import CoreSchema, core_schema
 
 from opreg.dtypes import NUMBERS, DType
-from opreg.errors import SpecError
+from opreg.errors import PluginError, SpecError
 from opreg.tensor import Shape
 from opreg.wording import brief, suggest
 
@@ -104,6 +104,8 @@ class OpSpec(BaseModel):
     @classmethod
     def check_beside(cls, others: Iterable[type["OpSpec"]]) -> None:
         """Raise PluginError if this op cannot be registered beside the others."""
+        if reserved := CALL_OPTIONS & cls.model_fields.keys():
+            raise PluginError(f"op {cls.name!r} declares {sorted(reserved)}, which every call takes; rename them")
 
     @classmethod
     @functools.cache

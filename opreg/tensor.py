@@ -102,7 +102,9 @@ class Tensor:
         low, high = self.layout.extent
         memory = cupy.cuda.UnownedMemory(self.address + low, high - low, self, self.device.id)
         with cupy.cuda.Device(self.device.id):
-            return cupy.ndarray(self.shape, self.dtype.numpy, cupy.cuda.MemoryPointer(memory, -low), self.layout.strides)
+            return cupy.ndarray(
+                self.shape, self.dtype.numpy, cupy.cuda.MemoryPointer(memory, -low), self.layout.strides
+            )
 
     def overlaps(self, other: "Tensor") -> bool:
         (low, high), (other_low, other_high) = self.layout.extent, other.layout.extent
@@ -119,7 +121,9 @@ class Tensor:
         if not self.layout.size:
             return np.empty(self.shape, element)
         interface = {"data": (self.address, False), "shape": self.shape, "strides": self.layout.strides}
-        return np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": element, "version": 3}, keep=self))
+        return np.asarray(
+            SimpleNamespace(__array_interface__={**interface, "typestr": element, "version": 3}, keep=self)
+        )
 
     def __index__(self) -> int:
         """The address, so that `struct` and `ctypes` take a Tensor where they would a pointer."""

@@ -4,6 +4,7 @@ Numba's own pools are unsafe either after a fork or under concurrent callers, so
 with the GIL released.
 """
 
+import contextlib
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
@@ -12,7 +13,7 @@ from opreg.errors import SpecError
 from opreg.wording import brief
 
 if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 T = TypeVar("T")
 MAX_THREADS = 1024
@@ -55,12 +56,10 @@ def run_together(work: Callable[[], T], threads: int) -> list[T]:
 
     global _pool
     pool = _pool = _pool or ThreadPoolExecutor(max(get_num_threads() - 1, 1), "opreg")
-    helpers = []
-    try:
+    helpers: list[Future[T]] = []
+    # At interpreter exit, or at a limit on threads, carry on with the helpers that there are.
+    with contextlib.suppress(RuntimeError):
         helpers.extend(pool.submit(work) for _ in range(threads - 1))
-    except RuntimeError:
-        # At interpreter exit, or a process limit: carry on with the helpers that there are.
-        pass
     results = [work()]
     return results + [helper.result() for helper in helpers if not helper.cancel()]
 

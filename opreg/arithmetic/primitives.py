@@ -6,7 +6,6 @@ own instruction, which gives the same bits, in place of any body that its compil
 
 import functools
 import math
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -94,6 +93,8 @@ from_bits = by_precision(float32_from_bits, float64_from_bits)
 
 def fma(a: float, b: float, c: float) -> float:
     """a * b + c, rounded once. A plain `a * b + c` is never fused."""
+    from fractions import Fraction
+
     return float(Fraction(a) * Fraction(b) + Fraction(c))
 
 

@@ -46,7 +46,7 @@ def rayleigh(word: int) -> float:
 
 
 def normal_pair(radius_word: int, angle_word: int) -> tuple[float, float]:
-    """Two independent normals, by the Box-Muller transform. The angle covers half a turn, and its top bit picks the half."""
+    """Two independent normals, by Box and Muller. The angle covers half a turn, and its top bit picks the half."""
     radius = from_bits(signed(to_bits(rayleigh(radius_word)) ^ (signed(angle_word) & SIGN_BIT)))
     angle = signed_unit(unsigned(angle_word << 1))
     return radius * cosine(angle), radius * sine(angle)

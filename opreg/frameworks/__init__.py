@@ -2,13 +2,17 @@
 
 import importlib
 import sys
+from collections.abc import Callable
+from typing import Any
 
 from opreg.frameworks.base import Framework
 from opreg.frameworks.foreign import FOREIGN
 from opreg.frameworks.literals import LITERALS
 
 _ARRAY_TYPES = {"numpy": "ndarray", "torch": "Tensor", "cupy": "ndarray", "jax": "Array"}
-by_type: dict[type, Framework] = {list: LITERALS, tuple: LITERALS, range: LITERALS}
+_by_type: dict[type, Framework] = {list: LITERALS, tuple: LITERALS, range: LITERALS}
+signature_by_type: dict[type, Callable[[Any], object]] = {}
+"""A shortcut for the array types met so far that need no adopting."""
 
 
 def adapter(module: str) -> Framework:
@@ -19,11 +23,12 @@ def adapter(module: str) -> Framework:
 def framework_of(value: object) -> Framework | None:
     """The adapter for a tensor or list, and None for anything else."""
     kind = type(value)
-    if kind not in by_type:
+    if kind not in _by_type:
         for module, name in _ARRAY_TYPES.items():
             if isinstance(value, getattr(sys.modules.get(module), name, ())):
-                by_type[kind] = adapter(module)
+                _by_type[kind] = adapter(module)
+                signature_by_type[kind] = _by_type[kind].signature
                 break
         else:
             return FOREIGN if hasattr(value, "__dlpack__") else None
-    return by_type[kind]
+    return _by_type[kind]

@@ -1,6 +1,6 @@
 """What opreg needs from an array framework."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,9 +23,13 @@ class Framework:
     adopt: Callable[[Any], Any] | None = None
     """Called on every argument, for the object that the other methods then get."""
 
-    def signature(self, array: Any) -> Hashable:
-        """Whatever `layout` and `needs_gradient` depend on."""
+    def signature(self, array: Any) -> object:
+        """Whatever `layout`, `materializer` and `needs_gradient` depend on."""
         raise NotImplementedError
+
+    def whereabouts(self, array: Any) -> object:
+        """What matters of a `like=` tensor."""
+        return self.signature(array)
 
     def layout(self, array: Any) -> Layout:
         """Raises SpecError for an array that has no plain memory."""
@@ -37,8 +41,9 @@ class Framework:
     def allocator(self, layout: Layout) -> Allocator:
         raise NotImplementedError
 
-    def device(self, array: Any) -> Device:
-        return self.layout(array).device
+    def materializer(self, example: Any) -> Callable[[Any], Any] | None:
+        """For inputs like this one, whose memory does not hold their values: what makes a copy that does."""
+        return None
 
     def needs_gradient(self, array: Any) -> bool:
         return False

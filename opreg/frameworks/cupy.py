@@ -1,6 +1,5 @@
 """CuPy arrays."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import cupy
@@ -14,8 +13,11 @@ from opreg.tensor import Device, Layout
 class CuPy(Framework):
     name = "CuPy"
 
-    def signature(self, array: Any) -> Hashable:
+    def signature(self, array: Any) -> object:
         return type(array), array.dtype, array.shape, array.strides, array.data.device_id
+
+    def whereabouts(self, array: Any) -> object:
+        return self, array.data.device_id
 
     def layout(self, array: Any) -> Layout:
         return Layout(as_dtype(array.dtype), array.shape, array.strides, Device("cuda", array.data.device_id))

@@ -1,7 +1,7 @@
 """Any other DLPack producer."""
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from opreg import dlpack
@@ -35,7 +35,7 @@ class Foreign(Framework):
     name = "DLPack"
     stream_ordered = False
 
-    def adopt(self, array: Any) -> Imported:  # type: ignore[override]
+    def adopt(self, array: Any) -> Imported:
         capsule = self._export(array)
         tensor = dlpack.read(capsule)[0]
         return Imported(array, capsule, (tensor.data or 0) + tensor.byte_offset, layout_of(tensor))
@@ -49,7 +49,7 @@ class Foreign(Framework):
         except (BufferError, AttributeError) as error:
             raise SpecError(f"{type(array).__name__} could not export itself over DLPack: {error}") from error
 
-    def signature(self, array: Imported) -> Hashable:
+    def signature(self, array: Imported) -> object:
         return type(array.producer), array.layout
 
     def layout(self, array: Imported) -> Layout:

@@ -1,6 +1,6 @@
 """JAX arrays, outside tracing."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -30,7 +30,7 @@ class Jax(Framework):
     # JAX does not lend its stream outside a compiled computation.
     stream_ordered = False
 
-    def signature(self, array: Any) -> Hashable:
+    def signature(self, array: Any) -> object:
         if isinstance(array, jax.core.Tracer):
             raise SpecError("got a traced JAX value; call opreg outside jax.jit, grad and vmap, and pass the result in")
         return array.dtype, array.shape, array.format, self.has_64_bits()
@@ -48,7 +48,7 @@ class Jax(Framework):
         return "is a JAX array, which cannot change"
 
     def has_64_bits(self) -> bool:
-        return bool(jax.config.jax_enable_x64)  # type: ignore[attr-defined]
+        return bool(jax.config.jax_enable_x64)
 
     def allocator(self, layout: Layout) -> Allocator:
         if layout.device == CPU:

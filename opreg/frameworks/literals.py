@@ -1,7 +1,6 @@
 """Python numbers and lists, where a tensor is expected."""
 
 import numbers
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ def as_number(value: Any) -> int | float | None:
     if isinstance(value, numbers.Integral | np.bool_):
         return int(value)
     if isinstance(value, numbers.Real) or (isinstance(value, np.generic) and value.dtype.name == "bfloat16"):
-        return float(value)  # type: ignore[arg-type]
+        return float(value)
     return None
 
 
@@ -25,7 +24,7 @@ class Literals(NumPy):
 
     name = "Python"
 
-    def adopt(self, array: Any) -> np.ndarray[Any, Any]:  # type: ignore[override]
+    def adopt(self, array: Any) -> np.ndarray[Any, Any]:
         try:
             values = np.array(array)
         except (ValueError, TypeError, RuntimeError):
@@ -40,7 +39,7 @@ class Literals(NumPy):
             raise SpecError(f"{brief(array)} holds integers that float64 would round; keep them all within int64")
         return values
 
-    def signature(self, array: Any) -> Hashable:
+    def signature(self, array: Any) -> object:
         return list, array.dtype, array.shape, array.strides
 
     def why_unwritable(self, array: Any) -> str | None:

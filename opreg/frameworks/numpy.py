@@ -2,7 +2,6 @@
 
 import ctypes
 import sys
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -40,7 +39,7 @@ class NumPy(Framework):
     host_only = True
     address = staticmethod(address)
 
-    def signature(self, array: Any) -> Hashable:
+    def signature(self, array: Any) -> object:
         return type(array), array.dtype, array.shape, array.strides
 
     def layout(self, array: Any) -> Layout:

@@ -2,7 +2,7 @@
 
 import ctypes
 import mmap
-from collections.abc import Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,10 @@ from opreg.frameworks.base import Allocator, Framework
 from opreg.tensor import CPU, Device, Layout
 
 HUGE_PAGES_FROM = 4 << 20
+_STRIDED = torch.strided
+# The calls that torch.compile's own output makes. Their public counterparts take as long as a small kernel.
+_empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu
+_empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cuda
 
 
 def _ask_for_huge_pages(address: int, length: int) -> None:
@@ -27,61 +31,75 @@ def as_device(device: torch.device) -> Device:
     return CPU if device.type == "cpu" else Device(device.type, device.index or 0)
 
 
+def _signature(array: Any) -> object:
+    if array.layout is not _STRIDED or array.is_nested:
+        raise SpecError("expected a dense tensor, got a sparse or nested one; convert it with to_dense()")
+    gradient = (array.requires_grad or forward_ad._current_level >= 0) and _needs_gradient(array)
+    return array.dtype, array.shape, array.stride(), array.device, array.is_neg(), gradient
+
+
+def _needs_gradient(array: Any) -> bool:
+    return (array.requires_grad and torch.is_grad_enabled()) or forward_ad.unpack_dual(array).tangent is not None
+
+
 class Torch(Framework):
     name = "torch"
+    signature = staticmethod(_signature)
+    needs_gradient = staticmethod(_needs_gradient)
+    address = staticmethod(torch.Tensor.data_ptr)
 
-    def adopt(self, array: Any) -> Any:  # type: ignore[override]
-        # A lazily negated tensor's memory holds the opposite of its values.
-        return array.resolve_neg() if array.is_neg() else array
+    def whereabouts(self, array: Any) -> object:
+        return array.device
 
-    def signature(self, array: Any) -> Hashable:
-        if array.layout is not torch.strided or array.is_nested:
-            raise SpecError("expected a dense tensor, got a sparse or nested one; convert it with to_dense()")
-        return type(array), array.dtype, array.shape, array.stride(), array.device, self.needs_gradient(array)
+    def materializer(self, example: Any) -> Callable[[Any], Any] | None:
+        # A lazily negated tensor's memory holds the opposite of its values. `layout` describes the copy.
+        return (lambda array: array.resolve_neg().contiguous()) if example.is_neg() else None
 
     def layout(self, array: Any) -> Layout:
         dtype = as_dtype(array.dtype)
+        if array.is_neg():
+            return Layout.contiguous(dtype, tuple(array.shape), as_device(array.device))
         strides = tuple(stride * dtype.itemsize for stride in array.stride())
         return Layout(dtype, tuple(array.shape), strides, as_device(array.device))
-
-    def address(self, array: Any) -> int:
-        try:
-            return array.data_ptr()  # type: ignore[no-any-return]
-        except RuntimeError as error:
-            raise SpecError(f"the tensor has no memory of its own, as inside torch.func transforms: {error}") from None
-
-    def needs_gradient(self, array: Any) -> bool:
-        if array.requires_grad and torch.is_grad_enabled():
-            return True
-        return forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None
 
     def why_unwritable(self, array: Any) -> str | None:
         if array.is_neg():
             return "is lazily negated"
-        return "needs gradients (detach it, or use torch.no_grad())" if self.needs_gradient(array) else None
+        if (array.requires_grad or forward_ad._current_level >= 0) and _needs_gradient(array):
+            return "needs gradients (detach it, or use torch.no_grad())"
+        return None
 
-    def written(self, array: Any) -> None:  # type: ignore[override]
+    def written(self, array: Any) -> None:
         if not array.is_inference():
             torch.autograd.graph.increment_version(array)
 
     def allocator(self, layout: Layout) -> Allocator:
         shape, strides = layout.shape, tuple(stride // layout.dtype.itemsize for stride in layout.strides)
-        dtype, device, empty = getattr(torch, layout.dtype.name), torch.device(str(layout.device)), torch.empty_strided
-        length = layout.size * layout.dtype.itemsize
-        huge = layout.device == CPU and length >= HUGE_PAGES_FROM and hasattr(mmap, "MADV_HUGEPAGE")
+        dtype, index, length = getattr(torch, layout.dtype.name), layout.device.id, layout.size * layout.dtype.itemsize
 
-        def allocate() -> tuple[Any, int]:
-            array = empty(shape, strides, dtype=dtype, device=device)
-            address = self.address(array)
-            if huge:
-                _ask_for_huge_pages(address, length)
-            return array, address
+        def anywhere() -> tuple[Any, int]:
+            array = torch.empty_strided(shape, strides, dtype=dtype, device=str(layout.device))
+            if layout.device == CPU and hasattr(mmap, "MADV_HUGEPAGE"):
+                _ask_for_huge_pages(array.data_ptr(), length)
+            return array, array.data_ptr()
 
-        return allocate
+        def small_on_cpu() -> tuple[Any, int]:
+            array = _empty_strided_cpu(shape, strides, dtype)
+            return array, array.data_ptr()
+
+        def on_cuda() -> tuple[Any, int]:
+            if torch._C._cuda_getDevice() != index:
+                return anywhere()
+            array = _empty_strided_cuda(shape, strides, dtype)
+            return array, array.data_ptr()
+
+        if layout.device.type == "cuda":
+            torch.cuda.init()
+            return on_cuda
+        return small_on_cpu if layout.device == CPU and length < HUGE_PAGES_FROM else anywhere
 
     def stream(self, device: Device) -> int:
-        # What torch's own compiled kernels call; torch.cuda.current_stream() takes as long as a launch.
-        return torch._C._cuda_getCurrentRawStream(device.id)
+        return torch._C._cuda_getCurrentRawStream(device.id)  # type: ignore[no-any-return]
 
     def upload(self, values: np.ndarray[Any, Any], device: Device) -> tuple[Any, int]:
         array = torch.from_numpy(values).to(str(device))

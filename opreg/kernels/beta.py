@@ -2,9 +2,9 @@
 
 from typing import Annotated, Unpack
 
-from opreg.arithmetic.elementary import times_exp
+from opreg.arithmetic.elementary import exp, times_exp
 from opreg.arithmetic.philox import Words
-from opreg.arithmetic.primitives import maximum, minimum, real
+from opreg.arithmetic.primitives import maximum, minimum, real, select
 from opreg.arithmetic.variates import marsaglia_tsang, normal_pair, shape_suits_single
 from opreg.dispatcher import invoke
 from opreg.draws import Array, DrawOptions
@@ -28,14 +28,16 @@ def _attempt(words: Words, alpha: float, beta: float) -> tuple[bool, float]:
     normal_x, normal_y = normal_pair(words[0], words[1])
     slack_x, x = marsaglia_tsang(a, normal_x, words[2])
     slack_y, y = marsaglia_tsang(b, normal_y, words[3])
-    if minimum(a, b) < 1.0:
-        # Only the ratio of the two boosts matters, so the larger variate never underflows.
-        log_ratio = _log_boost_ratio(a, b, slack_x, slack_y)
-        shrunk = times_exp(x if log_ratio < 0.0 else y, 1.0, -abs(log_ratio))
-        x, y = shrunk if log_ratio < 0.0 else x, y if log_ratio < 0.0 else shrunk
-    # The smaller share keeps its precision, and halves cannot overflow.
-    share = (0.5 * minimum(x, y)) / (0.5 * x + 0.5 * y)
-    return (slack_x < 0.0) & (slack_y < 0.0), share if x < y else 1.0 - share
+    # Only the ratio of the two boosts matters, so one variate fades by it and the other never underflows.
+    log_ratio = _log_boost_ratio(a, b, slack_x, slack_y)
+    x_fades, fade = log_ratio < 0.0, -abs(log_ratio)
+    fading, steady = x if x_fades else y, y if x_fades else x
+    faded = fading * exp(fade)
+    # The smaller share keeps its precision. Halves cannot overflow, and a subnormal share is rounded only once.
+    faded_less = faded < steady
+    share = 0.5 * (fading if faded_less else steady) / (0.5 * faded + 0.5 * steady)
+    share = select(faded_less, times_exp(share, 1.0, fade), share)
+    return (slack_x < 0.0) & (slack_y < 0.0), share if faded_less == x_fades else 1.0 - share
 
 
 def _suits_single(alpha: float, beta: float) -> bool:

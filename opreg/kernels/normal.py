@@ -21,7 +21,9 @@ def _place(variate: float, mean: float, std: float) -> float:
 @functools.cache
 def _in_range(dtype: DType) -> Domain:
     largest = dtype.largest
-    return Domain(lambda mean, std: (abs(mean) <= largest) & (std <= largest), f"mean and std must be in {dtype}'s range")
+    return Domain(
+        lambda mean, std: (abs(mean) <= largest) & (std <= largest), f"mean and std must be in {dtype}'s range"
+    )
 
 
 @register_op

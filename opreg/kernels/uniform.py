@@ -29,7 +29,9 @@ def _interval(dtype: DType) -> Domain:
             return False
         return (low == high) | (around(low)[1] < high)
 
-    return Domain(holds, f"low must not exceed high, and [low, high) must lie in {dtype}'s range and hold one of its values")
+    return Domain(
+        holds, f"low must not exceed high, and [low, high) must lie in {dtype}'s range and hold one of its values"
+    )
 
 
 @register_op

@@ -23,7 +23,9 @@ def _with_hints(text: str, lanes: int) -> str:
     if not re.search(rf"^define .*{HOT}", text, flags=re.MULTILINE):
         return text
     # Only the hint on the loop's back edge counts.
-    return re.sub(r"^(\s*br label .*)$", r"\1, !llvm.loop !9000", text, flags=re.MULTILINE) + _LOOP_HINTS.format(lanes=lanes)
+    return re.sub(r"^(\s*br label .*)$", r"\1, !llvm.loop !9000", text, flags=re.MULTILINE) + _LOOP_HINTS.format(
+        lanes=lanes
+    )
 
 
 def object_code(entry: Linked, symbol: str, machine: llvm.TargetMachine, features: str) -> bytes:

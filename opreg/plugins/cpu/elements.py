@@ -83,7 +83,9 @@ def _settler(program: Program, regime: int) -> Settle:
             store(values, i, bits)
             store8(states, i, (DONE if fits else FAULT) if accepted else regime)
 
-    def attempt_pending(args: int, buffers: int, keys: Keys, sources: Sources, destination: int, n: int, tries: int) -> int:
+    def attempt_pending(
+        args: int, buffers: int, keys: Keys, sources: Sources, destination: int, n: int, tries: int
+    ) -> int:
         """Returns how many are still pending."""
         # Spare lanes repeat the first element.
         lanes = round_up(n)
@@ -123,12 +125,19 @@ def _settler(program: Program, regime: int) -> Settle:
     return settle
 
 
-def _nothing_left(args: int, buffers: int, keys: Keys, sources: Sources, destination: int, count: int, seen: int) -> None:
+def _nothing_left(
+    args: int, buffers: int, keys: Keys, sources: Sources, destination: int, count: int, seen: int
+) -> None:
     return
 
 
 def element_driver(program: Program) -> Body:
-    parameters_at, valid, regime_of, invalid = program.parameters_at, program.valid, program.regime_of, program.invalid_bits
+    parameters_at, valid, regime_of, invalid = (
+        program.parameters_at,
+        program.valid,
+        program.regime_of,
+        program.invalid_bits,
+    )
     seeds, calls, positions = (stager(program.access[slot], slot) for slot in (SEED, CALLS, POSITION))
     stage_parameters, (destination_of, flush) = parameter_stager(program), output_tiles(program)
     settle, store = _settler(program, 0), STORE[program.dtype.itemsize]
@@ -153,7 +162,10 @@ def element_driver(program: Program) -> Body:
             count = min(TILE, stop - start)
             key_sources = seeds(args, buffers, start, count), calls(args, buffers, start, count)
             keys = key_sources[0], key_sources[1], positions(args, buffers, start, count)
-            sources, destination = stage_parameters(args, buffers, start, count), destination_of(args, buffers, start, count)
+            sources, destination = (
+                stage_parameters(args, buffers, start, count),
+                destination_of(args, buffers, start, count),
+            )
             settle(args, buffers, keys, sources, destination, count, classify(buffers + STATES, sources, count))
             for i in range(_select(buffers, FAULT, count)):
                 element = load32(buffers + PENDING, i)

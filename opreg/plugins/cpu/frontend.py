@@ -41,7 +41,9 @@ def _lower(function: FunctionType, argument_types: tuple[Any, ...]) -> Any:
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
     flags.error_model = "numpy"
     contexts = cpu_target.typing_context, cpu_target.target_context
-    return compiler.compile_extra(*contexts, function, argument_types, None, flags, {}, library=_Collected(function.__name__))
+    return compiler.compile_extra(
+        *contexts, function, argument_types, None, flags, {}, library=_Collected(function.__name__)
+    )
 
 
 def _callable(function: FunctionType) -> Any:

@@ -13,7 +13,8 @@ from opreg.plugins.shared.walk import CALLS, NO_FAULT, OFFSET, POSITION, RUN, SE
 def group_driver(program: Program) -> Body:
     key_at, parameters_at, valid, invalid = program.key_at, program.parameters_at, program.valid, program.invalid_bits
     variates, place, shift = program.variates, program.place, program.group_shift
-    assert variates is not None and place is not None
+    assert variates is not None
+    assert place is not None
     width = 1 << shift
     variate_size = 16 // width
     load_variate, store_variate, store = LOAD[variate_size], STORE[variate_size], STORE[program.dtype.itemsize]

@@ -49,7 +49,9 @@ def _fixed(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) ->
 
 def _on_floats(emit: Callable[..., Any]) -> Any:
     """Of floats of one type. Mixing them is refused, as the GPU's compiler would promote differently."""
-    return _instruction(lambda *given: given[0](*given) if set(given) in ({types.float32}, {types.float64}) else None, emit)
+    return _instruction(
+        lambda *given: given[0](*given) if set(given) in ({types.float32}, {types.float64}) else None, emit
+    )
 
 
 def _llvm(builder: Any, name: str, *values: Any) -> Any:
@@ -120,7 +122,9 @@ REPLACEMENTS = {
     primitives.float16_bits: _fixed(_i16, (_f32,), lambda b, x: b.bitcast(b.fptrunc(x, ir.HalfType()), I16)),
     primitives.float32_bits: _fixed(_i32, (_f32,), lambda b, x: b.bitcast(x, I32)),
     primitives.float64_bits: _fixed(_i64, (_f64,), lambda b, x: b.bitcast(x, I64)),
-    primitives.float16_from_bits: _fixed(_f32, (_i16,), lambda b, x: b.fpext(b.bitcast(x, ir.HalfType()), ir.FloatType())),
+    primitives.float16_from_bits: _fixed(
+        _f32, (_i16,), lambda b, x: b.fpext(b.bitcast(x, ir.HalfType()), ir.FloatType())
+    ),
     primitives.float32_from_bits: _fixed(_f32, (_i32,), lambda b, x: b.bitcast(x, ir.FloatType())),
     primitives.float64_from_bits: _fixed(_f64, (_i64,), lambda b, x: b.bitcast(x, ir.DoubleType())),
     primitives.fma: _on_floats(lambda b, x, y, z: _llvm(b, "fma", x, y, z)),

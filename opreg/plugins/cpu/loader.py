@@ -17,7 +17,9 @@ _HERE = Path(__file__).parent
 _TOOLCHAIN = (
     version("numba"),
     llvmlite.__version__,
-    cache.source_digest(_HERE / "compiler.py", _HERE / "frontend.py", _HERE / "intrinsics.py", _HERE / "natives.py", _HERE / "loader.py"),
+    cache.source_digest(
+        _HERE / "compiler.py", _HERE / "frontend.py", _HERE / "intrinsics.py", _HERE / "natives.py", _HERE / "loader.py"
+    ),
 )
 # A bytes argument is passed by address, and ctypes releases the GIL for the call.
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)
@@ -36,7 +38,9 @@ def processor() -> tuple[str, str, str]:
 
 def target_machine() -> llvm.TargetMachine:
     triple, name, features = processor()
-    return llvm.Target.from_triple(triple).create_target_machine(name, features, opt=3, codemodel="jitdefault", jit=True)
+    return llvm.Target.from_triple(triple).create_target_machine(
+        name, features, opt=3, codemodel="jitdefault", jit=True
+    )
 
 
 def load(entry: Callable[[int], int]) -> Callable[[bytes], int]:

@@ -14,7 +14,7 @@ INSTALL = "install opreg's `cuda13` extra, or `cuda12` for a CUDA 12 driver: pip
 
 @hookimpl
 def opreg_backends() -> list[Backend]:
-    return [Backend("cuda", "cuda", _why_unavailable, _synchronize, _current_device)]
+    return [Backend("cuda", "cuda", _why_unavailable, _synchronize, _current_device, _device_count)]
 
 
 @hookimpl
@@ -27,9 +27,7 @@ def _why_unavailable() -> str | None:
     if missing := [name for name in ("cupy", "numba_cuda_mlir") if find_spec(name) is None]:
         return f"it needs an NVIDIA GPU and the package {' and '.join(missing)}; {INSTALL}"
     try:
-        import cupy
-
-        cupy.cuda.runtime.getDeviceCount()
+        _device_count()
     except (ImportError, RuntimeError) as error:
         return f"CuPy finds no usable GPU ({str(error).strip()}). It needs an NVIDIA GPU and its driver; then {INSTALL}"
     return None
@@ -46,6 +44,12 @@ def _current_device() -> int:
     import cupy
 
     return cupy.cuda.runtime.getDevice()  # type: ignore[no-any-return]
+
+
+def _device_count() -> int:
+    import cupy
+
+    return cupy.cuda.runtime.getDeviceCount()  # type: ignore[no-any-return]
 
 
 def _sampler_kernel(call: Call) -> Kernel:

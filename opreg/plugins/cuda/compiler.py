@@ -4,6 +4,7 @@ import functools
 
 from cuda.bindings import nvjitlink
 from numba_cuda_mlir import compiler, types
+from numba_cuda_mlir.extending import refresh_registries
 
 from opreg.plugins.cuda.intrinsics import device_function, replacements
 from opreg.plugins.cuda.natives import THREADS_PER_BLOCK
@@ -12,14 +13,23 @@ from opreg.plugins.shared.binding import Binder, Linked
 
 @functools.cache
 def _binder(capability: tuple[int, int]) -> Binder:
-    return Binder(device_function, replacements(capability))
+    binder = Binder(device_function, replacements(capability))
+    # The compiler may already be running, and would not see the new intrinsics.
+    refresh_registries()
+    return binder
 
 
 def compile_kernel(kernel: Linked, slots: int, capability: tuple[int, int], target: str = "cubin") -> tuple[str, bytes]:
     """The kernel's symbol and its code, as "cubin" or "ptx". It takes `slots` int64 arguments."""
     function, signature = _binder(capability).function(kernel), (types.UniTuple(types.int64, slots),)
     code = compiler.compile(
-        function, signature, device=False, abi="numba", cc=capability, output="ltoir", launch_bounds=(THREADS_PER_BLOCK, 1)
+        function,
+        signature,
+        device=False,
+        abi="numba",
+        cc=capability,
+        output="ltoir",
+        launch_bounds=(THREADS_PER_BLOCK, 1),
     )[0]
     symbol = f"_Z{len(function.__name__)}{function.__name__}8UniTupleIxLi{slots}EE"
     return symbol, _link(bytes(code), capability, target)

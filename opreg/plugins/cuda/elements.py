@@ -51,7 +51,9 @@ def _any_regime(program: Program, regime: int) -> Attempt:
 
 def _unit_trier(program: Program, rank: int, paired: bool) -> TryUnit:
     key_at, parameters_at, valid, invalid = program.key_at, program.parameters_at, program.valid, program.invalid_bits
-    seeds, calls, out, position_of = (locator(program, slot, rank, in_row=False) for slot in (SEED, CALLS, OUT, POSITION))
+    seeds, calls, out, position_of = (
+        locator(program, slot, rank, in_row=False) for slot in (SEED, CALLS, OUT, POSITION)
+    )
     sources, regime_of = parameter_locator(program, rank, in_row=False), program.regime_of
     attempt, usual_attempt = _any_regime(program, 0), program.attempts[0]
     shift, store, one_regime = program.group_shift, STORE[program.dtype.itemsize], len(program.attempts) == 1
@@ -61,7 +63,9 @@ def _unit_trier(program: Program, rank: int, paired: bool) -> TryUnit:
         position = position_of(args, start, steps)
         return seed, block + blocks_used, args[TAG] + (position >> shift), position
 
-    def settle(address: int, wanted: bool, result: tuple[bool, bool, int], is_valid: bool, last: bool) -> tuple[bool, bool]:
+    def settle(
+        address: int, wanted: bool, result: tuple[bool, bool, int], is_valid: bool, last: bool
+    ) -> tuple[bool, bool]:
         """Store an attempt's result if it is final. Returns (still wanted, faulty)."""
         accepted, fits, bits = result
         finished, good = wanted & (accepted | (not is_valid) | last), accepted & fits & is_valid

@@ -27,9 +27,12 @@ def group_driver(program: Program, rank: int, packed: bool) -> Callable[[Argumen
     """`packed`: every group starts an aligned vector of the result, and lies within one innermost row."""
     key_at, parameters_at, valid, invalid = program.key_at, program.parameters_at, program.valid, program.invalid_bits
     variates, place, shift = program.variates, program.place, program.group_shift
-    assert variates is not None and place is not None
+    assert variates is not None
+    assert place is not None
     width, store, store_group = 1 << shift, STORE[program.dtype.itemsize], STORE_GROUP[program.dtype.itemsize]
-    seeds, calls, out, position_of = (locator(program, slot, rank, in_row=True) for slot in (SEED, CALLS, OUT, POSITION))
+    seeds, calls, out, position_of = (
+        locator(program, slot, rank, in_row=True) for slot in (SEED, CALLS, OUT, POSITION)
+    )
     sources = parameter_locator(program, rank, in_row=True)
     one_run = program.access[POSITION].mode is Mode.DENSE
 

@@ -27,7 +27,13 @@ _FAULT_SLOTS = struct.Struct("=QQ")
 @functools.cache
 def _toolchain() -> list[object]:
     versions: list[object] = [_SOURCES, runtime.runtimeGetVersion()]
-    for package in ("numba-cuda-mlir", "nvidia-nvvm", "nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink", "nvidia-nvjitlink-cu12"):
+    for package in (
+        "numba-cuda-mlir",
+        "nvidia-nvvm",
+        "nvidia-cuda-nvcc-cu12",
+        "nvidia-nvjitlink",
+        "nvidia-nvjitlink-cu12",
+    ):
         try:
             versions.append(version(package))
         except PackageNotFoundError:

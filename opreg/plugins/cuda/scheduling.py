@@ -29,7 +29,11 @@ class Variant(NamedTuple):
     slots: int
 
     def driver(self, program: Program) -> Callable[[Arguments], None]:
-        return group_driver(program, self.rank, self.packed) if self.grouped else element_driver(program, self.rank, self.packed)
+        return (
+            group_driver(program, self.rank, self.packed)
+            if self.grouped
+            else element_driver(program, self.rank, self.packed)
+        )
 
 
 class Schedule(NamedTuple):

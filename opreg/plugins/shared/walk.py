@@ -77,7 +77,9 @@ def plan_walk(call: Call) -> Walk:
 
     # An integer for a real parameter is converted as it is packed, and so needs no kernel of its own.
     numbers = [getattr(spec, name).dtype if declared.whole else FLOAT64 for name, declared in spec.inputs().items()]
-    dtypes = dict(enumerate(numbers, FIRST_PARAMETER)) | {s: t.dtype for s, t in layouts.items() if t} | {POSITION: UINT8}
+    dtypes = (
+        dict(enumerate(numbers, FIRST_PARAMETER)) | {s: t.dtype for s, t in layouts.items() if t} | {POSITION: UINT8}
+    )
     access = [Access(dtypes.get(slot, INT64), Mode.NUMBER) for slot in range(POSITION + 1)]
     for slot in OPERANDS:
         if layouts.get(slot) or slot == POSITION:

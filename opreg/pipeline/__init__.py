@@ -1,0 +1,15 @@
+"""YAML pipelines: a seed and a list of ops."""
+
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from opreg.pipeline.runner import Pipeline
+
+
+def load_pipeline(path: str | os.PathLike[str]) -> "Pipeline":
+    """Read a pipeline file. `.check()` infers its results, and `.run()` computes them."""
+    # Here, so that `import opreg` does not pay for the YAML parser.
+    from opreg.pipeline.runner import Pipeline
+
+    return Pipeline(path)

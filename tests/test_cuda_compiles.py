@@ -1,0 +1,93 @@
+"""Every CUDA kernel compiles, with no GPU, to code that can give the CPU's bits."""
+
+import re
+
+import numpy as np
+import pytest
+
+import opreg
+from opreg.plugins.cuda.scheduling import schedule
+from opreg.plugins.shared.binding import link
+from opreg.plugins.shared.program import build_program
+from opreg.plugins.shared.walk import plan_walk
+from tests.helpers import FLOATS, numpy_dtype
+from tests.records import RECORDS
+
+pytestmark = pytest.mark.filterwarnings("ignore:::numba_cuda_mlir")
+MATRIX = np.ones((8, 64), "float32")
+LAYOUTS = {
+    "broadcast": lambda: {"size": (8, 64), "value": MATRIX[0]},
+    "odd rows": lambda: {"size": (9, 65), "region": np.s_[1:, 1:], "value": MATRIX},
+    "strided out": lambda: {"out": MATRIX.copy()[:, ::2], "value": 1.0},
+    "one key for each element": lambda: {"rng": opreg.Key([1, 2]).advance([3, 4]), "value": 1.0},
+}
+
+
+@pytest.fixture
+def compile_call(registry, monkeypatch):
+    """Plans a call on host arrays, and compiles the CUDA kernel that the same layouts would get."""
+    tools = pytest.importorskip("numba_cuda_mlir.tools")
+    from opreg.plugins.cuda.compiler import compile_kernel
+
+    def compile_call(op, arguments, capability=(9, 0), target="ptx"):
+        # The compiler asks the driver for this, even when it is told.
+        name = "sm_{}{}".format(*capability)
+        monkeypatch.setattr(tools, "get_gpu_compute_capability", lambda kind=str: capability if kind is tuple else name)
+        calls, spec = [], registry.spec(op)
+        register = opreg.register_kernel(op, backend="cpu", dtypes=spec.result_dtypes, override=True, tensor_keys=True)
+        register(lambda ctx, *operands: calls.append(ctx.call))
+        opreg.dispatch(op, **{"rng": 1, **arguments})
+        walk = plan_walk(calls[0])
+        variant = schedule(calls[0].args, walk, 132, out_aligned=True).variant
+        kernel = link(variant.driver(build_program(calls[0].args, walk.access)))
+        symbol, code = compile_kernel(kernel, variant.slots, capability, target)
+        assert symbol.encode() in code
+        return code.decode() if target == "ptx" else code
+
+    return compile_call
+
+
+def assert_exact_arithmetic(ptx):
+    # The assembler may fuse a product or a sum that names no rounding.
+    assert not re.findall(r"\b(?:mul|add|sub|mad)\.f(?:32|64)\b", ptx)
+    assert not re.findall(r"\b(?:div|sqrt|lg2|ex2|sin|cos)\.(?:approx|full)|\b(?:fma|mul|add)\.\w+\.ftz", ptx)
+    assert "mul.wide.u32" in ptx
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype"), [(op, d) for op, r in RECORDS.items() for d in (*FLOATS, *["int64"] * r.discrete)]
+)
+def test_each_op_and_dtype(compile_call, op, dtype):
+    held = numpy_dtype(dtype if dtype in FLOATS else "float32")
+    tensors = {name: np.ones(64, "int64" if name == "count" else held) for name in RECORDS[op].typical}
+    assert_exact_arithmetic(compile_call(op, {**tensors, "dtype": dtype}))
+
+
+@pytest.mark.parametrize("op", RECORDS)
+def test_numbers_for_parameters(compile_call, op):
+    assert_exact_arithmetic(compile_call(op, {**RECORDS[op].typical, "size": 64}))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("op", "name"), [("normal", "std"), ("gamma", "alpha")])
+def test_each_driver(compile_call, op, name, layout):
+    arguments = LAYOUTS[layout]()
+    arguments[name] = arguments.pop("value")
+    assert_exact_arithmetic(compile_call(op, arguments))
+
+
+def test_the_remaining_kernels(compile_call):
+    assert_exact_arithmetic(compile_call("gamma", {"alpha": MATRIX, "log": True}))
+    assert_exact_arithmetic(compile_call("fold_in", {"data": 1, "kind": 0, "rng": opreg.Key([1, 2])}))
+
+
+@pytest.mark.parametrize("op", ["uniform", "normal"])
+def test_float32_fills_use_no_float64_arithmetic_and_store_vectors(compile_call, op):
+    ptx = compile_call(op, {"size": 64})
+    assert not re.findall(r"\b(?:fma|mul|add|div)\.rn\.f64", ptx)
+    assert "st.global.v4.b32" in ptx
+
+
+@pytest.mark.parametrize("capability", [(7, 5), (9, 0), (12, 0)])
+def test_cubins_for_old_and_new_devices(compile_call, capability):
+    assert compile_call("gamma", {"alpha": MATRIX, "dtype": "bfloat16"}, capability, "cubin").startswith(b"\x7fELF")

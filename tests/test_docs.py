@@ -1,0 +1,32 @@
+import re
+
+import numpy as np
+import pytest
+
+import opreg
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
+    return [pytest.param(block, id=page.stem) for page in PAGES for block in pattern.findall(page.read_text("utf-8"))]
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_python_examples_run(registry, monkeypatch, code):
+    monkeypatch.chdir(ROOT)
+    exec(code, {"__name__": "example"})
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_pipeline_examples_run(tmp_path, text):
+    (tmp_path / "model.yaml").write_text(text)
+    np.save(tmp_path / "depth.npy", np.ones((1000, 1)))
+    assert opreg.load_pipeline(tmp_path / "model.yaml").run()["counts"].shape == (1000, 200)
+
+
+@pytest.mark.parametrize("name", opreg.__all__)
+def test_every_public_name_is_documented(name):
+    assert any(re.search(rf"\b{name}\b", page.read_text("utf-8")) for page in PAGES)

@@ -1,0 +1,63 @@
+"""The numbers that a seed gives are a stored format. `python -m tests.test_golden` prints golden.json anew."""
+
+import hashlib
+import json
+import platform
+from pathlib import Path
+
+import pytest
+
+import opreg
+from tests.helpers import FLOATS, draw, python
+from tests.records import RECORDS
+
+CASES = [f"{op} {dtype}" for op, record in RECORDS.items() for dtype in (*FLOATS, *["int64"] * record.discrete)]
+CASES += ["gamma float32 log", "gamma float64 log"]
+KEY = opreg.Key(0x0123456789ABCDEF).advance(2**33 + 5)
+
+
+def digest(device, case):
+    op, dtype, *log = case.split()
+    record, options = RECORDS[op], {"dtype": dtype, "rng": KEY, **dict.fromkeys(log, True)}
+    results = [
+        draw(device, op, record.tensors(200_003), **options),
+        draw(device, op, record.typical, size=200_003, **options),
+    ]
+    if dtype in ("int64", "float64") and not log:
+        results += [draw(device, op, arguments, size=10_000, **options) for arguments in record.laws]
+    return hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest()[:32]
+
+
+def derived_seeds():
+    return {
+        "fold_in integer": KEY.fold_in(7).seed,
+        "fold_in text": KEY.fold_in("größe").seed,
+        "spawn": opreg.Generator(3).spawn(2)[1].seed,
+        "child process": opreg.Generator(3)._child_seed(1),
+    }
+
+
+@pytest.fixture(scope="module")
+def golden():
+    return json.loads(Path(__file__).with_name("golden.json").read_text())[str(opreg.STREAM_VERSION)]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_digest(device, golden, case):
+    assert digest(device, case) == golden[case]
+
+
+def test_derived_seeds(golden):
+    assert derived_seeds() == golden["seeds"]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
+@pytest.mark.parametrize("case", ["normal float16", "gamma float32", "binomial int64"])
+def test_digest_with_avx2_only(golden, case):
+    code = f"from tests.test_golden import digest; print(digest('cpu', {case!r}))"
+    assert python(code, NUMBA_CPU_NAME="haswell") == golden[case]
+
+
+if __name__ == "__main__":
+    digests = {case: digest("cpu", case) for case in CASES}
+    print(json.dumps({opreg.STREAM_VERSION: {**digests, "seeds": derived_seeds()}}, indent=2))
