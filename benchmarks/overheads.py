@@ -43,8 +43,8 @@ def _dispatch_rows():
         tensor = torch.zeros(16)
         timed["opreg.dispatch, torch"] = lambda: opreg.dispatch("nothing", tensor)
         timed["torch.library.custom_op"] = lambda: nothing(tensor)
-    for name, call in timed.items():
-        yield f"no-op kernel: {name}", f"{seconds_per_call(call, lambda result: None) * 1e6:.2f} µs"
+    for name, seconds in zip(timed, seconds_per_call([(call, lambda _: None) for call in timed.values()]), strict=True):
+        yield f"no-op kernel: {name}", f"{seconds * 1e6:.2f} µs"
 
 
 def _in_new_process(code, cache):

@@ -20,7 +20,7 @@ def fill_bandwidth(device):
         def fill():
             return cupy.zeros(4 * CEILING_BYTES, "uint8")
 
-        return 4 * CEILING_BYTES / seconds_per_call(fill, lambda result: cupy.cuda.runtime.deviceSynchronize())
+        return 4 * CEILING_BYTES / seconds_per_call([(fill, lambda _: cupy.cuda.runtime.deviceSynchronize())])[0]
     from concurrent.futures import ThreadPoolExecutor
 
     import opreg
@@ -31,12 +31,7 @@ def fill_bandwidth(device):
         def fill():
             list(pool.map(lambda part: part.fill(1), np.array_split(np.empty(CEILING_BYTES, np.uint8), threads)))
 
-        return CEILING_BYTES / seconds_per_call(fill, lambda result: None)
-
-
-def _time(call, library):
-    gc.collect()
-    return None if call is None else seconds_per_call(call, library.wait)
+        return CEILING_BYTES / seconds_per_call([(fill, lambda _: None)])[0]
 
 
 def _format(seconds):
@@ -52,8 +47,10 @@ def report(cases, device, peer_names, framework_names):
     columns = ["Work", *(f"opreg, {host.name}" for host in hosts), "Fastest peer", "Ratio", "Goal", "Ceiling"]
     print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
     for case in cases:
-        ours = [_time(prepare_opreg(case, host), host) for host in hosts]
-        theirs = [(seconds, peer.name) for peer in peers if (seconds := _time(peer.prepare(case), peer))]
+        gc.collect()
+        rivals = {peer.name: (call, peer.wait) for peer in peers if (call := peer.prepare(case))}
+        times = seconds_per_call([*((prepare_opreg(case, host), host.wait) for host in hosts), *rivals.values()])
+        ours, theirs = times[: len(hosts)], list(zip(times[len(hosts) :], rivals, strict=True))
         share, goal = case.bytes_moved / bandwidth / ours[0], case.goal or DEFAULT_GOAL
         comparison = ["", "", f"{goal}x"]
         if theirs:

@@ -3,22 +3,37 @@
 import statistics
 import time
 
-ROUNDS = 7
-ROUND_SECONDS = 0.03
+ROUNDS, ROUND_SECONDS, PAUSE_SECONDS = 11, 0.03, 0.01
+SLOW_ROUNDS, SLOW_SECONDS = 3, 0.4
 
 
-def seconds_per_call(call, wait):
-    """The median over rounds of back-to-back calls. `wait(result)` blocks until the device has finished."""
+def _one_round(call, wait, calls):
+    started = time.perf_counter()
+    for _ in range(calls - 1):
+        call()
+    wait(call())
+    return (time.perf_counter() - started) / calls
 
-    def one_round(calls):
-        started = time.perf_counter()
-        for _ in range(calls - 1):
-            call()
-        wait(call())
-        return (time.perf_counter() - started) / calls
 
-    one_round(1)
+def _calls_per_round(call, wait):
+    _one_round(call, wait, 1)
     calls = 1
-    while (each := one_round(calls)) * calls < ROUND_SECONDS / 2:
+    while (each := _one_round(call, wait, calls)) * calls < ROUND_SECONDS / 2:
         calls = max(2 * calls, min(int(ROUND_SECONDS / each), 16 * calls))
-    return statistics.median(one_round(calls) for _ in range(ROUNDS if each < 0.1 else 3))
+    return calls, each
+
+
+def seconds_per_call(contenders):
+    """For each (call, wait), the median over rounds of back-to-back calls. `wait(result)` lets the device finish.
+
+    The contenders take turns, so that a machine whose speed drifts treats them alike.
+    """
+    calls, estimates = zip(*(_calls_per_round(*contender) for contender in contenders), strict=True)
+    rounds = [[] for _ in contenders]
+    for turn in range(ROUNDS):
+        for contender, count, estimate, times in zip(contenders, calls, estimates, rounds, strict=True):
+            if turn < SLOW_ROUNDS or estimate < SLOW_SECONDS:
+                # Let the last contender's threads stop spinning.
+                time.sleep(PAUSE_SECONDS)
+                times.append(_one_round(*contender, count))
+    return [statistics.median(times) for times in rounds]

@@ -66,6 +66,8 @@ def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
                 kind = type(value)
                 signature.append(kind if kind is float or kind is int else signature_by_type[kind](value))
         except (KeyError, SpecError):
+            values = []
+        if not values:
             # Lists, other numbers, other producers, a type's first call, and errors, which need the argument's name.
             admitted = [admit(name, value) for name, value in zip(_parameters(op)[1], inputs, strict=True)]
             values, signature[3:] = [each[0] for each in admitted], [each[2] for each in admitted]
@@ -78,6 +80,8 @@ def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
         try:
             plan = registry.plans[tuple(signature)]
         except (KeyError, TypeError):
+            plan = None
+        if plan is None:
             plan = _find_plan(op, inputs, options, rng, signature)
         return plan.run(values, _DEFAULT_GENERATOR if rng is None else rng, out)
     except (SpecError, KernelNotFound) as error:
@@ -134,11 +138,12 @@ def _find_plan(op: str, inputs: Sequence[Any], options: dict[str, Any], rng: obj
     try:
         key = (*signature[: len(signature) - len(attributes)], *map(freeze, attributes))
     except (TypeError, RecursionError):
-        return make_plan(op, inputs, options, rng, _preferred.get())
+        key = None
     plan: Plan | None = plans.get(key)
     if plan is None:
         plan = make_plan(op, inputs, options, rng, _preferred.get())
         if len(plans) >= MAX_PLANS:
             plans.clear()
-        plans[key] = plan
+        if key is not None:
+            plans[key] = plan
     return plan

@@ -104,6 +104,12 @@ def test_new_threads(cupy):
         assert_same_bits(results[seed], opreg.gamma(1, size=1000, rng=seed))
 
 
+@pytest.mark.parametrize("op", ["normal", "gamma"])
+def test_a_region_across_a_carry_in_the_subsequence(op):
+    options = {"size": 2**40, "region": slice(2**34 - 20_000_000, 2**34 + 20_000_000)}
+    assert_same_bits(draw("cuda", op, RECORDS[op].typical, **options), draw("cpu", op, RECORDS[op].typical, **options))
+
+
 @pytest.mark.parametrize("op", RECORDS)
 def test_launch_shapes(registry, monkeypatch, op):
     tensors = RECORDS[op].tensors(5_000_003)

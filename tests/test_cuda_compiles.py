@@ -13,10 +13,11 @@ from opreg.plugins.shared.walk import plan_walk
 from tests.helpers import FLOATS, numpy_dtype
 from tests.records import RECORDS
 
-pytestmark = pytest.mark.filterwarnings("ignore:::numba_cuda_mlir")
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 MATRIX = np.ones((8, 64), "float32")
 LAYOUTS = {
     "broadcast": lambda: {"size": (8, 64), "value": MATRIX[0]},
+    "ragged broadcast": lambda: {"size": (8, 63), "value": MATRIX[0, 1:]},
     "odd rows": lambda: {"size": (9, 65), "region": np.s_[1:, 1:], "value": MATRIX},
     "strided out": lambda: {"out": MATRIX.copy()[:, ::2], "value": 1.0},
     "one key for each element": lambda: {"rng": opreg.Key([1, 2]).advance([3, 4]), "value": 1.0},

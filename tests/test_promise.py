@@ -82,11 +82,13 @@ def test_strided_input_and_out(device, op, view):
     assert_same_bits(target, whole)
 
 
-@pytest.mark.parametrize("shape", [(), (40,), (50, 1), (6, 1, 40)])
+@pytest.mark.parametrize("width", [40, 39, 3])
+@pytest.mark.parametrize("axes", [(), (0, 0, 1), (0, 1, 0), (1, 0, 1)])
 @pytest.mark.parametrize("op", PARAMETER)
-def test_broadcast(device, op, shape):
-    expected = draw("cpu", op, {PARAMETER[op]: np.broadcast_to(positive(shape), (6, 50, 40)).copy()})
-    assert_same_bits(draw(device, op, {PARAMETER[op]: positive(shape)}, size=(6, 50, 40)), expected)
+def test_broadcast(device, op, axes, width):
+    shape = tuple(size if varies else 1 for size, varies in zip((7, 51, width), axes, strict=False))
+    expected = draw("cpu", op, {PARAMETER[op]: np.broadcast_to(positive(shape), (7, 51, width)).copy()})
+    assert_same_bits(draw(device, op, {PARAMETER[op]: positive(shape)}, size=(7, 51, width)), expected)
 
 
 @pytest.mark.parametrize(

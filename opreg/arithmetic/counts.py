@@ -7,14 +7,17 @@ from opreg.arithmetic.elementary import exp, log1pmx
 from opreg.arithmetic.precision import double, single
 from opreg.arithmetic.primitives import (
     f32,
-    f64,
+    float64_bits,
     floor,
     fma,
+    i32,
+    i64,
     maximum,
     may_skip,
     moderate_reciprocal,
     moderate_sqrt,
     polynomial,
+    real,
     u32,
 )
 from opreg.arithmetic.variates import positive_unit, signed_unit, unit
@@ -23,10 +26,10 @@ SMALL_MEAN = 10.0
 LARGEST_MEAN = 2.0**62
 HAT_CENTRE = 0.445
 # With a mean under 10, larger counts have a chance under 2^-53, which the uniform does not resolve.
-SEARCH_STEPS = 48.0
+SEARCH_STEPS = 48
 STIRLING_AT_HALF = 0.07236494292470008
 
-Search = tuple[float, float, float, float, float]
+Search = tuple[int, float, float, float, float]
 """(count so far, k, k! (u - cdf(k)), k! pmf(k), trials left). The factorial saves a division at every step."""
 Step = Callable[[Search, float, float], Search]
 
@@ -34,33 +37,37 @@ Step = Callable[[Search, float, float], Search]
 def _step(search: Search, odds: float, shrink: float) -> Search:
     count, k, excess, mass, trials = search
     mass *= trials * odds
-    return count + 1.0 if excess >= 0.0 else count, k + 1.0, fma(excess, k + 1.0, -mass), mass, trials - shrink
+    # The sign bit, spread out, cancels the 1 once the search has passed its count.
+    count += 1 + (float64_bits(excess) >> 63)
+    return count, k + 1.0, fma(excess, k + 1.0, -mass), mass, trials - shrink
 
 
 def _four_steps(search: Search, odds: float, shrink: float) -> Search:
     return _step(_step(_step(_step(search, odds, shrink), odds, shrink), odds, shrink), odds, shrink)
 
 
-def _chain(first: Step, second: Step) -> Step:
+def _chain(first: Step, length: float, second: Step) -> Step:
     # A loop in an attempt would stop the CPU from vectorising across elements, so the steps are composed instead.
     def both(search: Search, odds: float, shrink: float) -> Search:
-        halfway = first(search, odds, shrink)
-        return halfway if may_skip(halfway[2] < 0.0) else second(halfway, odds, shrink)
+        count, _, excess, mass, trials = first(search, odds, shrink)
+        # k is known here. Saying so spares a sum at each step after a skip.
+        halfway = count, search[1] + length, excess, mass, trials
+        return halfway if may_skip(excess < 0.0) else second(halfway, odds, shrink)
 
     return both
 
 
-_eight_steps = _chain(_four_steps, _four_steps)
-_sixteen_steps = _chain(_eight_steps, _eight_steps)
-_all_steps = _chain(_sixteen_steps, _chain(_sixteen_steps, _sixteen_steps))
+_eight_steps = _chain(_four_steps, 4.0, _four_steps)
+_sixteen_steps = _chain(_eight_steps, 8.0, _eight_steps)
+_all_steps = _chain(_sixteen_steps, 16.0, _chain(_sixteen_steps, 16.0, _sixteen_steps))
 
 
 @double
-def invert(word: int, log_zero_chance: float, trials: float, odds: float, shrink: float) -> tuple[bool, float]:
+def invert(word: int, log_zero_chance: float, trials: float, odds: float, shrink: float) -> tuple[bool, int]:
     """Search the law with pmf(k + 1) / pmf(k) = (trials - k shrink) odds / (k + 1) upwards from 0."""
     mass = exp(log_zero_chance)
-    count = _all_steps((0.0, 0.0, unit(word) - mass, mass, trials), odds, shrink)[0]
-    return count < SEARCH_STEPS, count
+    count = _all_steps((i64(0), 0.0, unit(word) - mass, mass, trials), odds, shrink)[0]
+    return i32(count) < SEARCH_STEPS, i64(i32(count))
 
 
 @single
@@ -78,17 +85,16 @@ def hat(spread: float) -> tuple[float, float, float]:
     return fma(0.02483, b, -0.059), b, fma(2.8185, spread, 1.62)
 
 
-@double
 def propose(word: int, spread: float, centre: float) -> tuple[float, float]:
     """A whole step drawn from the hat, and the uniform's distance from its nearer end.
 
-    It is in float64 because a spread of up to 2^31 needs more than 24 bits to reach every integer evenly.
+    A wide law needs float64 here, to reach every integer evenly.
     """
     a, b, _ = hat(spread)
     u = 0.5 * signed_unit(word)
-    # The floor keeps the step within int64, and only moves steps a million spreads out, which are never accepted.
+    # The floor keeps the step within a signed word, and only moves steps a million spreads out, which are never accepted.
     margin = maximum(0.5 - abs(u), 2.0**-26)
-    return floor(fma(f64(a) / margin, 2.0 * u, fma(f64(b), u, centre))), f32(margin)
+    return floor(fma(fma(real(a + a), moderate_reciprocal(margin), real(b)), u, centre)), f32(margin)
 
 
 @single

@@ -15,7 +15,7 @@ from opreg.arithmetic.counts import (
 from opreg.arithmetic.elementary import log1pmx
 from opreg.arithmetic.philox import Words
 from opreg.arithmetic.precision import DOUBLE
-from opreg.arithmetic.primitives import f32, f64, floor, fma, i32, i64, minimum
+from opreg.arithmetic.primitives import f32, f64, floor, fma, i64, minimum
 from opreg.dispatcher import invoke
 from opreg.draws import Array, DrawOptions
 from opreg.laws import Law, Regime
@@ -43,7 +43,7 @@ def _successes(rarer_count: int, count: int, prob: float) -> int:
 def _by_inversion(words: Words, count: int, prob: float) -> tuple[bool, int]:
     n, p = f64(count), _rarer(prob)
     accepted, k = invert(words[0], n * (log1pmx(-p) - p), n, p / (1.0 - p), 1.0)
-    return accepted, _successes(i64(i32(k)), count, prob)
+    return accepted, _successes(k, count, prob)
 
 
 def _by_rejection(words: Words, count: int, prob: float) -> tuple[bool, int]:

@@ -14,8 +14,8 @@ from opreg.arithmetic.counts import (
     under_hat,
 )
 from opreg.arithmetic.philox import Words
-from opreg.arithmetic.precision import DOUBLE
-from opreg.arithmetic.primitives import f32, floor, i32, i64
+from opreg.arithmetic.precision import DOUBLE, SINGLE
+from opreg.arithmetic.primitives import f32, floor, i64, real, signed
 from opreg.dispatcher import invoke
 from opreg.draws import Array, DrawOptions
 from opreg.laws import Law, Regime
@@ -24,20 +24,22 @@ from opreg.samplers import CountSampler, parameter
 from opreg.spec import Domain, Operand
 
 RATE = Domain(lambda rate: (rate >= 0.0) & (rate <= LARGEST_MEAN), "from 0 to 2^62")
+# Under this, float32 proposes each count's share to about one part in 10^5, which 10^11 draws would not show.
+WIDE_RATE = 4096.0
 
 
 def _by_inversion(words: Words, rate: float) -> tuple[bool, int]:
-    accepted, count = invert(words[0], -rate, 1.0, rate, 0.0)
-    return accepted, i64(i32(count))
+    return invert(words[0], -rate, 1.0, rate, 0.0)
 
 
 def _by_rejection(words: Words, rate: float) -> tuple[bool, int]:
     # The count is a whole base plus a step, so that it is exact where float64 has no odd numbers.
-    base, spread = floor(rate), spread_of(rate)
-    fraction = rate - base
+    mean = real(rate)
+    base, spread = floor(mean), spread_of(mean)
+    fraction = mean - base
     step, margin = propose(words[0], spread, fraction + HAT_CENTRE)
     log_mass = log_weight(f32(base + step + 0.5), f32(step + 0.5 - fraction))
-    return (step >= -base) & under_hat(words[1], spread, margin, log_mass), i64(base) + i64(step)
+    return (step >= -base) & under_hat(words[1], spread, margin, log_mass), i64(signed(signed(base) + signed(step)))
 
 
 @register_op
@@ -48,7 +50,11 @@ class Poisson(CountSampler):
     rate: Annotated[Operand, parameter(RATE)]
 
     def law(self) -> Law:
-        return Regime(_by_inversion, DOUBLE, lambda rate: rate < SMALL_MEAN), Regime(_by_rejection, DOUBLE)
+        return (
+            Regime(_by_inversion, DOUBLE, lambda rate: rate < SMALL_MEAN),
+            Regime(_by_rejection, SINGLE, lambda rate: rate < WIDE_RATE),
+            Regime(_by_rejection, DOUBLE),
+        )
 
     def largest_count(self, *numbers: float) -> float:
         return beyond_reach(numbers[0])

@@ -35,6 +35,11 @@ def axis_slots(walk: Walk) -> list[int]:
     return [value for axis in reversed(axes) for value in axis]
 
 
+def left_in_row(args: Arguments, index: int) -> int:
+    """The elements from this flat index to the end of its innermost row."""
+    return (divide(index, args[AXES + MAGIC], args[AXES + SHIFT]) + 1) * args[AXES] - index
+
+
 def _offsetter(slot: int, axis: int, rank: int) -> Callable[[Arguments, int], int]:
     """The byte offset along this axis and those outside it. The compiler shares the divisions between operands."""
     size = AXES + axis * AXIS_SLOTS

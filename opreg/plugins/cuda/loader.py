@@ -4,6 +4,7 @@ import ctypes
 import functools
 import struct
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -54,9 +55,11 @@ def load(kernel: Callable[..., None], slots: int, device: int) -> int:
         capability = divmod(int(current.compute_capability), 10)
 
         def build() -> bytes:
-            from opreg.plugins.cuda.compiler import compile_kernel
+            # The compiler trips NumPy 2.5's deprecations, which would break it where warnings are errors.
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                from opreg.plugins.cuda.compiler import compile_kernel
 
-            symbol, cubin = compile_kernel(linked, slots, capability)
+                symbol, cubin = compile_kernel(linked, slots, capability)
             return symbol.encode() + b"\0" + cubin
 
         symbol, cubin = cache.fetch(("cuda", linked.digest, slots, capability, _toolchain()), build).split(b"\0", 1)

@@ -25,15 +25,14 @@ class Variant(NamedTuple):
     grouped: bool
     packed: bool
     """Neighbours that share a Philox block are handled as one."""
+    ragged: bool
     rank: int
     slots: int
 
     def driver(self, program: Program) -> Callable[[Arguments], None]:
-        return (
-            group_driver(program, self.rank, self.packed)
-            if self.grouped
-            else element_driver(program, self.rank, self.packed)
-        )
+        if self.grouped:
+            return group_driver(program, self.rank, self.packed, self.ragged)
+        return element_driver(program, self.rank, self.packed)
 
 
 class Schedule(NamedTuple):
@@ -60,7 +59,9 @@ def schedule(spec: Sampler, walk: Walk, multiprocessors: int, out_aligned: bool)
         blocks = -(-walk.count // (work * WARPS_PER_BLOCK))
     strided = any(access.mode is Mode.STRIDED for access in walk.access)
     fixed = [*walk.fixed_slots, 0, 0, work, groups, *inverse(groups), *(axis_slots(walk) if strided else ())]
-    return Schedule(Variant(grouped, packed, len(walk.shape) if strided else 0, POSITION + len(fixed)), blocks, fixed)
+    ragged = grouped and packed and strided and walk.shape[-1] % width != 0
+    variant = Variant(grouped, packed, ragged, len(walk.shape) if strided else 0, POSITION + len(fixed))
+    return Schedule(variant, blocks, fixed)
 
 
 def _pairs_up(walk: Walk) -> bool:
@@ -74,6 +75,6 @@ def _packs(walk: Walk, width: int) -> bool:
     *outer_out, inner_out = walk.strides[OUT]
     if inner_out != size or walk.first_position % width:
         return False
-    if all(access.mode is not Mode.STRIDED for access in walk.access):
+    if walk.access[OUT].mode is walk.access[POSITION].mode is Mode.DENSE:
         return True
     return not any(n % width for n in (walk.shape[-1], *walk.strides[POSITION][:-1], *(s // size for s in outer_out)))
