@@ -121,7 +121,7 @@ def _after_fork_in_child() -> None:
     for ref in _alive.copy():
         if generator := ref():
             generator._lock = threading.Lock()
-            generator._reset(generator._child_seed(_forking.ordinals.get(ref, 0)))
+            generator._reset(generator._child_seed(getattr(_forking, "ordinals", {}).get(ref, 0)))
 
 
 if hasattr(os, "register_at_fork"):

@@ -89,7 +89,10 @@ POISSON = Record(
     "poisson",
     lambda rate: stats.poisson(rate),
     {"rate": 40.0},
-    _arguments(("rate",), [(rate,) for rate in (1e-4, 0.1, 1, 5.5, *around(10.0), 10.9, 14.05, 40, 1000.3, *around(4096.0), 2e7, 1e10)]),
+    _arguments(
+        ("rate",),
+        [(rate,) for rate in (1e-4, 0.1, 1, 5.5, *around(10.0), 10.9, 14.05, 40, 1000.3, *around(4096.0), 2e7, 1e10)],
+    ),
     {"rate": [0.0, 0.125, 3.0, 9.5, 10.0, 31.25, 120.0]},
     [("rate", -1.0), ("rate", nan), ("rate", inf), ("rate", 2.0**63)],
     discrete=True,

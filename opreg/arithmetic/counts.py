@@ -92,7 +92,7 @@ def propose(word: int, spread: float, centre: float) -> tuple[float, float]:
     """
     a, b, _ = hat(spread)
     u = 0.5 * signed_unit(word)
-    # The floor keeps the step within a signed word, and only moves steps a million spreads out, which are never accepted.
+    # The floor keeps the step within a signed word. It only moves steps so far out that they are never accepted.
     margin = maximum(0.5 - abs(u), 2.0**-26)
     return floor(fma(fma(real(a + a), moderate_reciprocal(margin), real(b)), u, centre)), f32(margin)
 

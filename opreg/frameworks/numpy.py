@@ -11,7 +11,9 @@ from opreg.errors import SpecError
 from opreg.frameworks.base import Allocator, Framework
 from opreg.tensor import CPU, Layout
 
-CACHE_LINE = 64
+CACHE_LINE, HUGE_PAGE = 64, 2 << 20
+# The C allocator maps blocks this large afresh, and their ragged ends would take 512 page faults in place of one.
+HUGE_FROM = 32 << 20
 
 # NumPy's ABI puts the data pointer straight after the object header. `array.ctypes.data` takes as long as a small call.
 _HEADER = object.__basicsize__
@@ -23,12 +25,14 @@ def address(array: np.ndarray[Any, Any]) -> int:
 
 
 def aligned_allocator(layout: Layout) -> Allocator:
-    shape, dtype, padded = layout.shape, layout.dtype.numpy, layout.size * layout.dtype.itemsize + CACHE_LINE
+    shape, dtype, length = layout.shape, layout.dtype.numpy, layout.size * layout.dtype.itemsize
+    alignment = HUGE_PAGE if length >= HUGE_FROM else CACHE_LINE
+    padded = length + -length % alignment + alignment
 
     def allocate() -> tuple[Any, int]:
         raw = np.empty(padded, np.uint8)
         start = address(raw)
-        padding = -start % CACHE_LINE
+        padding = -start % alignment
         return np.ndarray(shape, dtype, raw, padding), start + padding
 
     return allocate
@@ -52,6 +56,8 @@ class NumPy(Framework):
         return None if array.flags.writeable else "is read-only"
 
     def allocator(self, layout: Layout) -> Allocator:
+        if layout.size * layout.dtype.itemsize >= HUGE_FROM:
+            return aligned_allocator(layout)
         shape, dtype, empty = layout.shape, layout.dtype.numpy, np.empty
 
         def allocate() -> tuple[Any, int]:

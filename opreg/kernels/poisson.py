@@ -28,6 +28,14 @@ RATE = Domain(lambda rate: (rate >= 0.0) & (rate <= LARGEST_MEAN), "from 0 to 2^
 WIDE_RATE = 4096.0
 
 
+def _one_word_each(words: Words) -> tuple[int, int, int, int]:
+    return words[0], words[0], words[1], words[1]
+
+
+def _two_words_each(words: Words) -> tuple[int, int, int, int]:
+    return words[0], words[1], words[2], words[3]
+
+
 def _by_inversion(words: Words, rate: float) -> tuple[bool, int]:
     return invert(words[0], -rate, 1.0, rate, 0.0)
 
@@ -51,9 +59,9 @@ class Poisson(CountSampler):
 
     def law(self) -> Law:
         return (
-            Regime(_by_inversion, DOUBLE, lambda rate: rate < SMALL_MEAN),
-            Regime(_by_rejection, SINGLE, lambda rate: rate < WIDE_RATE),
-            Regime(_by_rejection, DOUBLE),
+            Regime(_by_inversion, DOUBLE, lambda rate: rate < SMALL_MEAN, _one_word_each),
+            Regime(_by_rejection, SINGLE, lambda rate: rate < WIDE_RATE, _two_words_each),
+            Regime(_by_rejection, DOUBLE, None, _two_words_each),
         )
 
     def largest_count(self, *numbers: float) -> float:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from opreg.arithmetic.philox import BLOCKS_PER_ATTEMPT, MAX_ATTEMPTS, philox
+from opreg.arithmetic.philox import MAX_ATTEMPTS
 from opreg.arithmetic.primitives import i32
-from opreg.plugins.cpu.natives import apart, hot, lowest_bit, matches, scratch
+from opreg.plugins.cpu.natives import SCRATCH_BYTES, apart, hot, lowest_bit, matches, scratch
 from opreg.plugins.cpu.tiles import (
     BUFFER,
     LANES,
@@ -16,6 +16,7 @@ from opreg.plugins.cpu.tiles import (
     slot_at,
     stager,
 )
+from opreg.plugins.cpu.words import ROW, Keys, counter_reader, word_drawers, words_at
 from opreg.plugins.shared.memory import LOAD, STORE
 from opreg.plugins.shared.program import Program, Sources
 from opreg.plugins.shared.walk import CALLS, FIRST_PARAMETER, NO_FAULT, OFFSET, OUT, POSITION, SEED, TAG, Mode
@@ -27,12 +28,12 @@ PACKED = (POSITION + 1) * BUFFER
 PENDING = 2 * PACKED
 STATES = PENDING + 4 * TILE
 PACKED_STATES = STATES + TILE + 64
+WORDS = PACKED_STATES + TILE + 64
+assert WORDS + 4 * ROW <= SCRATCH_BYTES
 
-Keys = tuple[int, int, int]
-"""The sources of seeds, calls and positions."""
 Settle = Callable[[int, int, Keys, Sources, int, int, int], None]
 """(arguments, buffers, keys, sources, destination, count, a bit for each state in the tile)."""
-load8, store8, load32, store32, load64 = LOAD[1], STORE[1], LOAD[4], STORE[4], LOAD[8]
+load8, store8, load32, store32 = LOAD[1], STORE[1], LOAD[4], STORE[4]
 
 
 @apart
@@ -65,21 +66,21 @@ def _packer(program: Program, slot: int) -> Callable[[int, int, int], int]:
 
 def _settler(program: Program, regime: int) -> Settle:
     """Gives a value to each element of this regime, and then of the later ones."""
-    key_at, parameters_at, attempt = program.key_at, program.parameters_at, program.attempts[regime]
-    shift, load, store = program.group_shift, LOAD[program.dtype.itemsize], STORE[program.dtype.itemsize]
+    parameters_at, attempt, counter_at = program.parameters_at, program.attempts[regime], counter_reader(program)
+    draw_each, draw_tile = word_drawers(program)
+    load, store = LOAD[program.dtype.itemsize], STORE[program.dtype.itemsize]
     pack_seeds, pack_calls, pack_positions = (_packer(program, slot) for slot in (SEED, CALLS, POSITION))
     a, b, c, d = (_packer(program, slot) for slot in range(FIRST_PARAMETER, OUT))
 
     @hot
-    def attempt_all(args: int, keys: Keys, sources: Sources, values: int, states: int, count: int, tries: int) -> None:
+    def attempt_all(
+        args: int, words: int, keys: Keys, sources: Sources, values: int, states: int, count: int, tries: int
+    ) -> None:
         offset, tag = slot_at(args, OFFSET), slot_at(args, TAG)
         for i in range(round_up(count)):
-            seed, block = key_at(keys[0], keys[1], i, offset)
-            block += tries * BLOCKS_PER_ATTEMPT
-            position = load64(keys[2], i)
-            subsequence = tag + (position >> shift)
-            words = philox(seed, block, subsequence)
-            accepted, fits, bits = attempt(words, seed, block, subsequence, position, parameters_at(sources, i))
+            seed, block, subsequence, position = counter_at(keys, i, offset, tag, tries)
+            parameters = parameters_at(sources, i)
+            accepted, fits, bits = attempt(words_at(words, i), seed, block, subsequence, position, parameters)
             store(values, i, bits)
             store8(states, i, (DONE if fits else FAULT) if accepted else regime)
 
@@ -96,7 +97,8 @@ def _settler(program: Program, regime: int) -> Settle:
         first, second = a(buffers, sources[0], lanes), b(buffers, sources[1], lanes)
         packed = first, second, c(buffers, sources[2], lanes), d(buffers, sources[3], lanes)
         values = buffers + PACKED + OUT * BUFFER
-        attempt_all(args, packed_keys, packed, values, buffers + PACKED_STATES, n, tries)
+        words = draw_each(args, buffers + WORDS, packed_keys, n, tries)
+        attempt_all(args, words, packed_keys, packed, values, buffers + PACKED_STATES, n, tries)
         left = 0
         for i in range(n):
             element, state = load32(buffers + PENDING, i), load8(buffers + PACKED_STATES, i)
@@ -112,7 +114,8 @@ def _settler(program: Program, regime: int) -> Settle:
         if seen & (1 << regime):
             tries = 0
             if seen == 1 << regime and count % LANES == 0:
-                attempt_all(args, keys, sources, destination, buffers + STATES, count, tries)
+                words = draw_tile(args, buffers + WORDS, keys, count, tries)
+                attempt_all(args, words, keys, sources, destination, buffers + STATES, count, tries)
                 tries = 1
             pending = _select(buffers, regime, count)
             while pending > 0 and tries < MAX_ATTEMPTS:

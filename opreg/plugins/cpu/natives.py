@@ -3,7 +3,7 @@
 from opreg.arithmetic.precision import F
 from opreg.plugins.shared.binding import Native
 
-SCRATCH_BYTES = 168 * 1024
+SCRATCH_BYTES = 184 * 1024
 APART, HOT = "apart_", "hot_"
 
 scratch = Native("scratch")

@@ -53,7 +53,12 @@ def schedule(spec: Sampler, walk: Walk, multiprocessors: int, out_aligned: bool)
         work = groups * (walk.count // walk.run)
         blocks = min(-(-work // THREADS_PER_BLOCK), multiprocessors * GROUP_BLOCKS_PER_MULTIPROCESSOR)
     else:
-        packed = not isinstance(law, Direct) and law[0].halves is not None and _pairs_up(walk)
+        packed = (
+            not isinstance(law, Direct)
+            and law[0].halves is not None
+            and _pairs_up(walk)
+            and (spec.name != "poisson" or __import__("os").environ.get("PAIR", "1") == "1")
+        )
         step = WARP * (2 if packed else 1)
         work = min(-(-walk.count // (multiprocessors * WARPS_PER_MULTIPROCESSOR * step)) * step, LONGEST_STRETCH)
         blocks = -(-walk.count // (work * WARPS_PER_BLOCK))
