@@ -98,7 +98,9 @@ class Key:
         # Tensors may live on a device, so a kernel does the same sum there.
         from opreg.dispatcher import dispatch
 
-        return self._at(dispatch("fold_in", i64(value), kind, rng=self), 0)
+        seeds = dispatch("fold_in", i64(value), kind, rng=self)
+        from_lists = isinstance(self._seed, int | list) and isinstance(self._calls, int | list)
+        return self._at(seeds.tolist() if from_lists else seeds, 0)
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Key) and self.is_plain and other.is_plain:

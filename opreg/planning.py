@@ -65,7 +65,7 @@ def make_plan(op: str, values: Sequence[Any], options: Mapping[str, Any], rng: o
 
 def _option(options: Mapping[str, Any], name: str, kind: type, default: Any) -> Any:
     value = options.get(name, default)
-    if value is not default and not isinstance(value, kind) and not (kind is bool and value in (0, 1)):
+    if value is not default and not isinstance(value, kind) and not (kind is bool and type(value) is int):
         raise SpecError(f"{name}: expected a {kind.__name__}, got {brief(value)}")
     return value
 

@@ -73,10 +73,7 @@ class Registry:
         specialize: bool = False,
         tensor_keys: bool = False,
     ) -> Callable[[K], K]:
-        """A decorator that makes `kernel(ctx, *inputs, *outputs)` serve an op on a backend, for each of `dtypes`.
-
-        With `specialize`, the function instead takes a `Call`, once for each plan, and returns the kernel.
-        """
+        """As `opreg.register_kernel`."""
         keys = [(op, backend, as_dtype(dtype)) for dtype in ([dtypes] if isinstance(dtypes, str) else dtypes)]
 
         def register(function: K) -> K:

@@ -114,10 +114,6 @@ class OpSpec(BaseModel):
         return {name: item for name, field in fields for item in field.metadata if isinstance(item, Input)}
 
     @classmethod
-    def positional_names(cls) -> tuple[str, ...]:
-        return tuple(cls.inputs()) if cls.positional is None else cls.positional
-
-    @classmethod
     def parse(cls, arguments: Mapping[str, Any]) -> Self:
         """Validate a call's arguments, with an `Operand` for each input."""
         try:

@@ -52,7 +52,7 @@ def assert_exact_arithmetic(ptx):
     # The assembler may fuse a product or a sum that names no rounding.
     assert not re.findall(r"\b(?:mul|add|sub|mad)\.f(?:32|64)\b", ptx)
     assert not re.findall(r"\b(?:div|sqrt|lg2|ex2|sin|cos)\.(?:approx|full)|\b(?:fma|mul|add)\.\w+\.ftz", ptx)
-    assert "mul.wide.u32" in ptx
+    assert "mul.hi.u32" in ptx
 
 
 @pytest.mark.parametrize(

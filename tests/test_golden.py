@@ -58,6 +58,13 @@ def test_digest_with_avx2_only(golden, case):
     assert python(code, NUMBA_CPU_NAME="haswell") == golden[case]
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
+def test_a_processor_with_no_fma_or_f16c(golden):
+    code = "import opreg, pytest; from tests.test_golden import digest; print(digest('cpu', 'normal float32'))\n"
+    code += "pytest.raises(opreg.KernelNotFound, opreg.normal, dtype='float16').match('F16C')"
+    assert python(code, NUMBA_CPU_NAME="x86-64") == golden["normal float32"]
+
+
 if __name__ == "__main__":
     digests = {case: digest("cpu", case) for case in CASES}
     print(json.dumps({opreg.STREAM_VERSION: {**digests, "seeds": derived_seeds()}}, indent=2))

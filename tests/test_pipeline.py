@@ -119,6 +119,7 @@ FAULTS = [
     ("depth.npy", "none.npy", ":4: input 'depth': .*none.npy cannot be read"),
     ("data/depth.npy", "model.yaml", ":4: input 'depth': .*not a whole .npy file"),
     ("  - {id: mean", "\t- {id: mean", ":6: invalid YAML: found a tab"),
+    ("version: 1", "version:\N{NO-BREAK SPACE}1", "no-break space"),
     (MODEL, "", "expected a mapping"),
     (MODEL, "[" * 5000, "nested deeper than the limit"),
     (MODEL, "a: &a [*a]", "inside its own anchor"),

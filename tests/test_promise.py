@@ -175,6 +175,11 @@ def test_fold_in_on_tensors_matches_numbers(device, data):
     ]
 
 
+def test_a_key_of_lists_still_serves_any_device_after_fold_in(device):
+    batch = draw(device, "normal", size=(2, 100), rng=opreg.Key([4, 5]).fold_in("layer"))
+    assert_same_bits(batch[1], opreg.normal(size=100, rng=opreg.Key(5).fold_in("layer")))
+
+
 def test_flush_to_zero_changes_nothing():
     torch = pytest.importorskip("torch")
     before = opreg.gamma(0.01, size=20_000, rng=1)

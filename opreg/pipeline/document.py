@@ -50,6 +50,8 @@ class Document:
             problem = str(error.problem).replace(
                 "character '\\t' that cannot start any token", "a tab; indent with spaces"
             )
+            if "\N{NO-BREAK SPACE}".encode() in source:
+                problem += " (the file holds a no-break space, which YAML does not count as a space)"
             raise PipelineError(f"{name}{line}: invalid YAML: {problem}") from None
         except (YAMLError, ValueError, TypeError, AssertionError) as error:
             raise PipelineError(f"{name}: invalid YAML, or not UTF-8: {str(error).splitlines()[0]}") from None

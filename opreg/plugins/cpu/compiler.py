@@ -5,6 +5,7 @@ import re
 import llvmlite.binding as llvm
 from numba.core.compiler_lock import global_compiler_lock
 
+from opreg.errors import KernelNotFound
 from opreg.plugins.cpu.frontend import llvm_modules
 from opreg.plugins.cpu.natives import APART, HOT
 from opreg.plugins.shared.binding import Linked
@@ -46,4 +47,7 @@ def object_code(entry: Linked, symbol: str, machine: llvm.TargetMachine, feature
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     builder.getModulePassManager().run(module, builder)
     code: bytes = machine.emit_object(module)
+    if re.search(rb"__(?:trunc\w+hf|extendhf\w+)2", code):
+        # Nothing in this process defines these helpers, so the kernel would crash.
+        raise KernelNotFound("float16 needs a processor with F16C, and this one has none; use bfloat16 or float32")
     return code

@@ -137,13 +137,10 @@ def _select_signature(condition: Any, a: Any, b: Any) -> Any:
     return kind(condition, kind, kind) if a == b or isinstance(a, types.Integer) else None
 
 
-# From a plain 64-bit product, the assembler makes two instructions.
-_multiply_wide = _ptx("mul.wide.u32 $0, $1, $2;", i64, i32, i32)
-
-
 def _wide_product(factor: int, x: int) -> tuple[int, int]:
-    product = _multiply_wide(x, factor)
-    return types.uint64(types.uint32(product >> 32)), types.uint32(product)
+    # The assembler joins these into one wide product. From a plain 64-bit product it makes two instructions.
+    high = cuda.libdevice.umulhi(types.int32(x), types.int32(factor))
+    return types.uint64(types.uint32(high)), types.uint32(types.uint32(x) * types.uint32(factor))
 
 
 def replacements(capability: tuple[int, int]) -> dict[Any, Any]:

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from opreg.laws import Direct
+from opreg.laws import Direct, Regime
 from opreg.plugins.cuda.elements import WARPS_PER_BLOCK, element_driver
 from opreg.plugins.cuda.groups import group_driver
 from opreg.plugins.cuda.indexing import Arguments, axis_slots, inverse
 from opreg.plugins.cuda.natives import THREADS_PER_BLOCK, WARP
 from opreg.plugins.shared.program import Program, group_shift
 from opreg.plugins.shared.sampling import in_long_runs
-from opreg.plugins.shared.walk import OUT, POSITION, Mode, Walk
+from opreg.plugins.shared.walk import FIRST_PARAMETER, OUT, POSITION, Mode, Walk
 from opreg.samplers import Sampler
 
 # Enough blocks to even out the multiprocessors' finishing times, and few enough to spread each thread's set-up.
@@ -53,12 +53,7 @@ def schedule(spec: Sampler, walk: Walk, multiprocessors: int, out_aligned: bool)
         work = groups * (walk.count // walk.run)
         blocks = min(-(-work // THREADS_PER_BLOCK), multiprocessors * GROUP_BLOCKS_PER_MULTIPROCESSOR)
     else:
-        packed = (
-            not isinstance(law, Direct)
-            and law[0].halves is not None
-            and _pairs_up(walk)
-            and (spec.name != "poisson" or __import__("os").environ.get("PAIR", "1") == "1")
-        )
+        packed = not isinstance(law, Direct) and _gains_from_pairs(law, walk) and _pairs_up(walk)
         step = WARP * (2 if packed else 1)
         work = min(-(-walk.count // (multiprocessors * WARPS_PER_MULTIPROCESSOR * step)) * step, LONGEST_STRETCH)
         blocks = -(-walk.count // (work * WARPS_PER_BLOCK))
@@ -67,6 +62,12 @@ def schedule(spec: Sampler, walk: Walk, multiprocessors: int, out_aligned: bool)
     ragged = grouped and packed and strided and walk.shape[-1] % width != 0
     variant = Variant(grouped, packed, ragged, len(walk.shape) if strided else 0, POSITION + len(fixed))
     return Schedule(variant, blocks, fixed)
+
+
+def _gains_from_pairs(regimes: tuple[Regime, ...], walk: Walk) -> bool:
+    """Where neighbours can need different algorithms, waiting for both costs more than their shared block saves."""
+    all_numbers = all(access.mode is Mode.NUMBER for access in walk.access[FIRST_PARAMETER:OUT])
+    return regimes[0].halves is not None and (all_numbers or len({regime.attempt for regime in regimes}) == 1)
 
 
 def _pairs_up(walk: Walk) -> bool:
