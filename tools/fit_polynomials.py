@@ -21,7 +21,7 @@ FITS = {
         "(log(1 + m) - m) / m^2 for m in [sqrt(1/2) - 1, sqrt(2) - 1]",
         lambda m: (mp.log1p(m) - m) / m**2,
         (mp.sqrt(0.5) - 1, mp.sqrt(2) - 1),
-        (9, 21),
+        (9, 20),
     ),
     "EXP": (
         "(exp(r) - 1 - r) / r^2 for |r| <= log(2) / 2",
@@ -39,7 +39,7 @@ FITS = {
         "(cos(t pi/2) - 1) / z in z = t^2, for |t| <= 1",
         lambda z: (mp.cos(mp.sqrt(z) * QUARTER_TURN) - 1) / z,
         (0, 1),
-        (5, 9),
+        (5, 8),
     ),
 }
 
