@@ -33,7 +33,9 @@ def seconds_per_call(contenders):
     for turn in range(ROUNDS):
         for contender, count, estimate, times in zip(contenders, calls, estimates, rounds, strict=True):
             if turn < SLOW_ROUNDS or estimate < SLOW_SECONDS:
-                # Let the last contender's threads stop spinning.
+                # The last contender leaves threads spinning, and caches and free pages cold.
                 time.sleep(PAUSE_SECONDS)
+                if estimate < SLOW_SECONDS / 4:
+                    _one_round(*contender, count)
                 times.append(_one_round(*contender, count))
     return [statistics.median(times) for times in rounds]
