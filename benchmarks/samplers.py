@@ -1,6 +1,7 @@
 """The table of samplers against their peers."""
 
 import gc
+import statistics
 from importlib.util import find_spec
 
 import numpy as np
@@ -49,7 +50,8 @@ def report(cases, device, peer_names, framework_names):
     for case in cases:
         gc.collect()
         rivals = {peer.name: (call, peer.wait) for peer in peers if (call := peer.prepare(case))}
-        times = seconds_per_call([*((prepare_opreg(case, host), host.wait) for host in hosts), *rivals.values()])
+        contenders = [*((prepare_opreg(case, host), host.wait) for host in hosts), *rivals.values()]
+        times = seconds_per_call(contenders, statistics.median if device == "cuda" else min)
         ours, theirs = times[: len(hosts)], list(zip(times[len(hosts) :], rivals, strict=True))
         share, goal = case.bytes_moved / bandwidth / ours[0], case.goal or DEFAULT_GOAL
         comparison = ["", "", f"{goal}x"]

@@ -1,6 +1,5 @@
 """Timing a call by the wall clock, result allocation included."""
 
-import statistics
 import time
 
 ROUNDS, ROUND_SECONDS, PAUSE_SECONDS = 11, 0.03, 0.01
@@ -23,10 +22,11 @@ def _calls_per_round(call, wait):
     return calls, each
 
 
-def seconds_per_call(contenders):
-    """For each (call, wait), the median over rounds of back-to-back calls. `wait(result)` lets the device finish.
+def seconds_per_call(contenders, summary=min):
+    """For each (call, wait), a summary of rounds of back-to-back calls. `wait(result)` lets the device finish.
 
-    The contenders take turns, so that a machine whose speed drifts treats them alike.
+    The contenders take turns, so that a machine whose speed drifts treats them alike. On a shared CPU, interference
+    only adds time, so the best round is the steadiest figure.
     """
     calls, estimates = zip(*(_calls_per_round(*contender) for contender in contenders), strict=True)
     rounds = [[] for _ in contenders]
@@ -38,4 +38,4 @@ def seconds_per_call(contenders):
                 if estimate < SLOW_SECONDS / 4:
                     _one_round(*contender, count)
                 times.append(_one_round(*contender, count))
-    return [statistics.median(times) for times in rounds]
+    return [summary(times) for times in rounds]
