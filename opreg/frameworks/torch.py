@@ -34,12 +34,15 @@ def as_device(device: torch.device) -> Device:
 def _signature(array: Any) -> object:
     if array.layout is not _STRIDED or array.is_nested:
         raise SpecError("expected a dense tensor, got a sparse or nested one; convert it with to_dense()")
+    # This runs on every call, and the first test spares most of them a function call.
     gradient = (array.requires_grad or forward_ad._current_level >= 0) and _needs_gradient(array)
     return array.dtype, array.shape, array.stride(), array.device, array.is_neg(), gradient
 
 
 def _needs_gradient(array: Any) -> bool:
-    return (array.requires_grad and torch.is_grad_enabled()) or forward_ad.unpack_dual(array).tangent is not None
+    if array.requires_grad and torch.is_grad_enabled():
+        return True
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None
 
 
 class Torch(Framework):
@@ -65,7 +68,7 @@ class Torch(Framework):
     def why_unwritable(self, array: Any) -> str | None:
         if array.is_neg():
             return "is lazily negated"
-        if (array.requires_grad or forward_ad._current_level >= 0) and _needs_gradient(array):
+        if _needs_gradient(array):
             return "needs gradients (detach it, or use torch.no_grad())"
         return None
 

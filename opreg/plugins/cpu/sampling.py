@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opreg.context import Call, Context, Kernel
+from opreg.frameworks.numpy import HUGE_PAGE
 from opreg.plugins.cpu import loader
 from opreg.plugins.cpu.elements import element_driver
 from opreg.plugins.cpu.groups import group_driver
@@ -18,7 +19,7 @@ from opreg.threads import get_num_threads, run_together
 # Elements for each thread: about 50 microseconds of work, which is what waking one costs.
 GROUP_GRAIN, ELEMENT_GRAIN = 1 << 17, 1 << 14
 # Threads that fault in the same huge page wait for each other.
-HUGE_PAGE = 2 << 20
+LONGEST_CHUNK_BYTES = 2 * HUGE_PAGE
 CHUNKS_PER_THREAD = 8
 
 
@@ -44,7 +45,7 @@ def specialize(call: Call) -> Kernel:
 
     def share(changing: bytes, threads: int, operands: object) -> int:
         cursor = ctypes.c_int64()
-        chunk = min(count // (threads * CHUNKS_PER_THREAD), 2 * HUGE_PAGE // call.outputs[0].dtype.itemsize)
+        chunk = min(count // (threads * CHUNKS_PER_THREAD), LONGEST_CHUNK_BYTES // call.outputs[0].dtype.itemsize)
         args = changing + pack_rest(*fixed, ctypes.addressof(cursor), -(-chunk // TILE) * TILE, *axes)
 
         # If the caller is interrupted, helpers run on, so they hold the memory that they use.
