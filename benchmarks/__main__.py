@@ -1,16 +1,18 @@
 import argparse
+import re
 
-from benchmarks import cases, overheads, samplers
+from benchmarks import cases, overheads, rows, table
 from benchmarks.peers import PEERS
 
-TABLES = ("headline", "wide", "overheads")
+CASES = {"samplers": cases.headline, "wide": cases.wide, "rows": rows.headline, "widths": rows.widths}
+TABLES = (*CASES, "overheads")
 
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description="Time opreg beside the installed peers.")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
-    parser.add_argument("--only", default="", help="time the rows whose label holds this text")
+    parser.add_argument("--only", default="", help="time the rows whose label matches this regular expression")
     parser.add_argument("--peers", nargs="*", choices=[peer.name for peer in PEERS], help="default: all installed")
     parser.add_argument(
         "--frameworks",
@@ -20,12 +22,12 @@ def main():
         help="whose tensors opreg is timed with",
     )
     options = parser.parse_args()
-    for table in options.tables:
-        if table == "overheads":
+    for name in options.tables:
+        if name == "overheads":
             overheads.report(options.device)
         else:
-            rows = [case for case in getattr(cases, table)(options.device) if options.only in case.label]
-            samplers.report(rows, options.device, options.peers, options.frameworks)
+            chosen = [case for case in CASES[name](options.device) if re.search(options.only, case.label)]
+            table.report(chosen, options.device, options.peers, options.frameworks)
         print()
 
 

@@ -1,13 +1,20 @@
 """The work that is timed, and the speed goal for each row as a ratio to the fastest peer."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
+import opreg
+
 ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int64": 8}
 # Where a row names no goal. A row also meets it by reaching this share of the memory ceiling.
 DEFAULT_GOAL, CEILING_GOAL = 2.0, 0.85
+
+
+def describe_size(shape):
+    return " x ".join(f"2^{n.bit_length() - 1}" if n.bit_count() == 1 and n > 65_536 else f"{n:,}" for n in shape)
 
 
 @dataclass(frozen=True)
@@ -24,12 +31,11 @@ class Case:
 
     @property
     def label(self):
-        count = math.prod(self.shape)
-        size = f"2^{count.bit_length() - 1}" if count.bit_count() == 1 and count > 1024 else f"{count:,}"
-        size = " x ".join(f"{n:,}" for n in self.shape) if len(self.shape) > 1 else size
         notes = [] if self.layout == "contiguous" else [self.layout]
         notes += [f"{name}={value}" for name, value in self.options.items()]
-        return " ".join([f"{self.op}({', '.join(map(str, self.parameters))})", self.dtype, size, *notes])
+        return " ".join(
+            [f"{self.op}({', '.join(map(str, self.parameters))})", self.dtype, describe_size(self.shape), *notes]
+        )
 
     @property
     def has_tensors(self):
@@ -54,6 +60,20 @@ class Case:
     def bytes_moved(self):
         read = sum(8 if name == "count" else 4 for name in self.parameters if isinstance(name, str))
         return read * math.prod(self.input_shape) + ITEM_BYTES[self.dtype] * math.prod(self.shape)
+
+    def through_opreg(self, host):
+        """The case through opreg's public function, with tensors of the host's framework."""
+        arguments, options = self.arguments(host.convert), {"rng": opreg.Generator(0), **self.options}
+        if not self.has_tensors or self.input_shape != self.shape:
+            options["size"] = self.shape
+        if self.dtype not in ("float32", "int64"):
+            options["dtype"] = self.dtype
+        if not self.has_tensors and host.name != "NumPy":
+            options["like"] = host.convert(np.zeros(1))
+        return functools.partial(getattr(opreg, self.op), *arguments, **options)
+
+    def through(self, peer):
+        return peer.prepare(self)
 
 
 def _between(low, high):

@@ -5,8 +5,6 @@ import os
 
 import numpy as np
 
-import opreg
-
 
 def _affine(standard, arguments):
     """Shift and scale, for a library whose sampler takes no such parameters."""
@@ -163,22 +161,13 @@ class Jax:
         def draw(key, *values):
             return _affine(lambda: sampler(key), values)() if case.op == "normal" else sampler(key, *values)
 
+        return self.timed(draw, key, *arguments)
+
+    def timed(self, function, *arguments):
         if self.device.platform == "cpu":
             # Or calls would queue up, each with a result of its own.
-            return lambda: draw(key, *arguments).block_until_ready()
-        return functools.partial(draw, key, *arguments)
+            return lambda: function(*arguments).block_until_ready()
+        return functools.partial(function, *arguments)
 
 
 PEERS = (NumPy, Mkl, CuPy, CuPyGenerator, Torch, CompiledTorch, Jax)
-
-
-def prepare_opreg(case, host):
-    """The case through opreg's public function, with tensors of the host's framework."""
-    arguments, options = case.arguments(host.convert), {"rng": opreg.Generator(0), **case.options}
-    if not case.has_tensors or case.input_shape != case.shape:
-        options["size"] = case.shape
-    if case.dtype not in ("float32", "int64"):
-        options["dtype"] = case.dtype
-    if not case.has_tensors and host.name != "NumPy":
-        options["like"] = host.convert(np.zeros(1))
-    return functools.partial(getattr(opreg, case.op), *arguments, **options)

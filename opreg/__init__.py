@@ -11,8 +11,14 @@ from opreg.kernels import fold_in as _fold_in  # noqa: F401
 from opreg.kernels.beta import beta
 from opreg.kernels.binomial import binomial
 from opreg.kernels.gamma import gamma
+from opreg.kernels.gumbel_softmax import gumbel_softmax, gumbel_softmax_grad
+from opreg.kernels.multinomial import multinomial
 from opreg.kernels.normal import normal
+from opreg.kernels.permutation import permutation
 from opreg.kernels.poisson import poisson
+from opreg.kernels.sample_logits import sample_logits
+from opreg.kernels.shuffle import shuffle, shuffle_grad
+from opreg.kernels.softmax import softmax, softmax_grad
 from opreg.kernels.uniform import uniform
 from opreg.key import Key
 from opreg.loading import register_kernel, register_op
@@ -51,14 +57,23 @@ __all__ = [
     "dispatch",
     "gamma",
     "get_num_threads",
+    "gumbel_softmax",
+    "gumbel_softmax_grad",
     "hookimpl",
     "load_pipeline",
     "manual_seed",
+    "multinomial",
     "normal",
+    "permutation",
     "poisson",
     "register_kernel",
     "register_op",
+    "sample_logits",
     "set_num_threads",
+    "shuffle",
+    "shuffle_grad",
+    "softmax",
+    "softmax_grad",
     "uniform",
     "use_backend",
 ]

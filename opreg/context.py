@@ -17,12 +17,13 @@ class Call:
     """The validated spec: the attributes, and an `Operand` for each input."""
     device: Device
     inputs: tuple[Layout | None, ...]
-    """None for a number passed by value."""
+    """None for a number passed by value, and for an optional input that was left out."""
     outputs: tuple[Layout, ...]
     key: tuple[Layout | None, Layout | None]
     """The layouts of the Key's seed and calls, where those are tensors."""
     check: bool
-    allocate: Callable[[Layout], Tensor]
+    allocator: Callable[[Layout], Callable[[], Tensor]]
+    """For scratch memory of one layout."""
 
     @property
     def spec(self) -> type[OpSpec]:
@@ -36,7 +37,7 @@ class Context:
     registered with `tensor_keys=True` meets a Tensor as `seed`, or `calls` other than 0.
     """
 
-    __slots__ = ("call", "calls", "offset", "seed", "stream")
+    __slots__ = ("_held", "call", "calls", "offset", "seed", "stream")
 
     def __init__(self, call: Call, stream: int, seed: Any, offset: int, calls: Any) -> None:
         self.call = call
@@ -59,7 +60,12 @@ class Context:
 
     def empty(self, shape: Shape, dtype: object) -> Tensor:
         """Scratch memory on the call's device, for use on its stream."""
-        return self.call.allocate(Layout.contiguous(as_dtype(dtype), tuple(shape), self.device))
+        return self.hold(self.call.allocator(Layout.contiguous(as_dtype(dtype), tuple(shape), self.device))())
+
+    def hold(self, scratch: Tensor) -> Tensor:
+        """Keep memory until the call returns. JAX would reuse it as soon as it was dropped, under a running kernel."""
+        self._held: tuple[Tensor, ...] = (*getattr(self, "_held", ()), scratch)
+        return scratch
 
 
 Kernel = Callable[..., None]

@@ -60,7 +60,7 @@ def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
     try:
         rng = options.pop("rng", None)
         values, out = [*inputs], None
-        signature: list[Any] = [op, _preferred.get(), rng is None]
+        signature: list[Any] = [op, _preferred.get(), type(rng)]
         try:
             for value in inputs:
                 kind = type(value)

@@ -39,7 +39,7 @@ def make_plan(op: str, values: Sequence[Any], options: Mapping[str, Any], rng: o
     framework = placement.framework or default_framework(device)
     by_value = [declared.by_value for declared in spec_type.inputs().values()] + [True] * len(keys)
     layouts = [
-        None if a.framework is None and plain else _layout_on(device, a)
+        None if a.example is None or (a.framework is None and plain) else _layout_on(device, a)
         for a, plain in zip([*inputs, *keys], by_value, strict=True)
     ]
     outputs = (_layout_on(device, out),) if out else tuple(Layout.contiguous(*o, device) for o in spec.outputs())
@@ -73,6 +73,8 @@ def _option(options: Mapping[str, Any], name: str, kind: type, default: Any) -> 
 def _key_arguments(spec: type[OpSpec], rng: object, options: Mapping[str, Any]) -> list[Argument]:
     if rng is not None and not spec.random:
         raise SpecError("rng: this op draws no random numbers; leave rng= out")
+    if spec.replays and not isinstance(rng, Key):
+        raise SpecError("rng: pass the Key or the seed of the forward call; Generator.key() gives one for both to use")
     if rng is None and options.get("region") is not None:
         raise SpecError("region: the parts of one draw must share a key; pass rng= a Key, a seed or a Generator")
     if not isinstance(rng, Key) or rng.is_plain:
@@ -167,12 +169,17 @@ def _view(argument: Argument, layout: Layout, result_framework: Framework) -> Vi
     return view if materialize is None else lambda value: view(materialize(value))
 
 
-def _scratch(framework: Framework) -> Callable[[Layout], Tensor]:
-    def allocate(layout: Layout) -> Tensor:
-        array, address = framework.allocator(layout)()
-        return Tensor(address, layout, array)
+def _scratch(framework: Framework) -> Callable[[Layout], Callable[[], Tensor]]:
+    def allocator(layout: Layout) -> Callable[[], Tensor]:
+        new_array = framework.allocator(layout)
 
-    return allocate
+        def allocate() -> Tensor:
+            array, address = new_array()
+            return Tensor(address, layout, array)
+
+        return allocate
+
+    return allocator
 
 
 def _stream_order(

@@ -90,7 +90,7 @@ class Registry:
         return register
 
     def register_driver(self, family: type[OpSpec], *, backend: str, specialize: Callable[[Call], Kernel]) -> None:
-        """Serve every op, present or future, whose spec derives from `family`, in each of its `result_dtypes`."""
+        """Serve every op, present or future, whose spec derives from `family`, in each of its `kernel_dtypes`."""
         driver = Registration(specialize, True, self._owner(specialize))
         with self._transaction():
             self._require("backend", backend, self.backends)
@@ -170,7 +170,7 @@ class Registry:
 
     def _apply_driver(self, spec: type[OpSpec], family: type[OpSpec], backend: str, driver: Registration) -> None:
         if issubclass(spec, family):
-            for dtype in spec.result_dtypes:
+            for dtype in spec.kernel_dtypes:
                 self._add((spec.name, backend, dtype), driver, override=False)
 
     def _add(self, key: tuple[str, str, DType], entry: Registration, override: bool) -> None:

@@ -78,10 +78,12 @@ class OpSpec(BaseModel):
     """The arguments that may be passed by position. By default, the tensor inputs."""
     dtype_from: ClassVar[str | None] = None
     """The input whose dtype selects the kernel. By default, the first output's dtype does."""
-    result_dtypes: ClassVar[tuple[DType, ...]] = ()
+    kernel_dtypes: ClassVar[tuple[DType, ...]] = ()
     """The dtypes for which a backend's generic driver registers this op."""
     random: ClassVar[bool] = False
     """The op takes `rng=`, and each call reserves a span of its stream."""
+    replays: ClassVar[bool] = False
+    """It repeats another call's draw, as a gradient op does, so its `rng=` must be that call's Key or seed."""
     differentiable: ClassVar[bool] = True
     """False for a discrete result, which may drop its inputs' gradients without complaint."""
 
@@ -136,6 +138,13 @@ class OpSpec(BaseModel):
             case _:
                 problem = f"{error['msg'][0].lower()}{error['msg'][1:]}, got {brief(error['input'])}"
         return f"{name}: {problem}" if name else problem
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        return self.model_copy(update={name: value for name, value in defaults.items() if getattr(self, name) is None})
+
+    def operands(self) -> dict[str, Operand]:
+        """The inputs that this call has. An optional one has the default None."""
+        return {name: getattr(self, name) for name in self.inputs() if getattr(self, name) is not None}
 
     def outputs(self) -> tuple[Output, ...]:
         inferred = self.infer()

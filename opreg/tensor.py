@@ -1,6 +1,7 @@
 """A framework-neutral view of a tensor's memory."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
@@ -33,6 +34,17 @@ def row_major(shape: Shape, step: int) -> Shape:
         strides.append(step)
         step *= size
     return tuple(reversed(strides))
+
+
+def broadcast(shapes: Iterable[Shape]) -> Shape | None:
+    result: Shape = ()
+    for shape in shapes:
+        rank = max(len(shape), len(result))
+        pairs = list(zip((1,) * (rank - len(shape)) + shape, (1,) * (rank - len(result)) + result, strict=True))
+        if any(a != b and 1 not in (a, b) for a, b in pairs):
+            return None
+        result = tuple(b if a == 1 else a for a, b in pairs)
+    return result
 
 
 @dataclass(frozen=True)

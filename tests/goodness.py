@@ -39,3 +39,17 @@ def discrete(sample, law):
     mean, std = law.mean(), law.std()
     edges = np.unique(np.floor(mean + max(std, 1) * np.linspace(-6, 8, 141))).astype(np.int64)
     return p_value(sample.astype(np.int64), edges, law.cdf(edges))
+
+
+def classes(sample, chances):
+    """For indices. An impossible class fails at once, and classes too rare to test alone are pooled."""
+    observed, expected = np.bincount(np.ravel(sample), minlength=len(chances)), np.asarray(chances) * np.size(sample)
+    if len(observed) > len(expected) or observed[expected == 0].any():
+        return 0.0
+    rare = (expected < 10) & (expected > 0)
+    tested = expected >= 10
+    pooled = stats.binomtest(int(observed[rare].sum()), np.size(sample), min(np.sum(chances, where=rare), 1)).pvalue
+    if tested.sum() < 2:
+        return pooled
+    rescaled = expected[tested] * observed[tested].sum() / expected[tested].sum()
+    return min(pooled, stats.chisquare(observed[tested], rescaled).pvalue)

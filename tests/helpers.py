@@ -63,7 +63,7 @@ def compiled(function, precision=DOUBLE, result=FLOAT64):
     class Probe(Sampler):
         name = f"probe{next(_probes)}"
         stream = "probe"
-        result_dtypes = (FLOAT64, INT64)
+        kernel_dtypes = (FLOAT64, INT64)
         x: Annotated[opreg.Operand, opreg.Input(default=0.0, by_value=True)]
         a: Annotated[opreg.Operand, opreg.Input(default=0, by_value=True, whole=True)]
         b: Annotated[opreg.Operand, opreg.Input(default=0, by_value=True, whole=True)]

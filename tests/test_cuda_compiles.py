@@ -35,13 +35,13 @@ def compile_call(registry, monkeypatch):
         name = "sm_{}{}".format(*capability)
         monkeypatch.setattr(tools, "get_gpu_compute_capability", lambda kind=str: capability if kind is tuple else name)
         calls, spec = [], registry.spec(op)
-        register = opreg.register_kernel(op, backend="cpu", dtypes=spec.result_dtypes, override=True, tensor_keys=True)
+        register = opreg.register_kernel(op, backend="cpu", dtypes=spec.kernel_dtypes, override=True, tensor_keys=True)
         register(lambda ctx, *operands: calls.append(ctx.call))
         opreg.dispatch(op, **{"rng": 1, **arguments})
         walk = plan_walk(calls[0])
         variant = schedule(calls[0].args, walk, 132, out_aligned=True).variant
         kernel = link(variant.driver(build_program(calls[0].args, walk.access)))
-        symbol, code = compile_kernel(kernel, variant.slots, capability, target)
+        symbol, code = compile_kernel(kernel, variant.slots, 256, capability, target)
         assert symbol.encode() in code
         return code.decode() if target == "ptx" else code
 

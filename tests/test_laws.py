@@ -8,6 +8,7 @@ from tests import goodness
 from tests.goodness import THRESHOLD
 from tests.helpers import FLOATS, draw
 from tests.records import RECORDS
+from tests.row_records import ROW_RECORDS
 
 DRAWS = 2_000_000
 LAWS = [
@@ -25,9 +26,9 @@ def fit(record, sample, arguments):
     )
 
 
-def test_every_built_in_sampler_has_a_record(registry):
+def test_every_built_in_op_has_a_record(registry):
     built_in = {name for name, spec in registry.ops.items() if spec.__module__.startswith("opreg.")}
-    assert built_in - {"fold_in"} == set(RECORDS)
+    assert built_in - {"fold_in", "permutation"} == {*RECORDS, *(record.op for record in ROW_RECORDS.values())}
 
 
 @pytest.mark.parametrize(("record", "arguments", "dtype"), LAWS)

@@ -3,8 +3,8 @@
 from math import inf
 
 from opreg.arithmetic.coefficients import COSINE, EXP, LOG, SINE
-from opreg.arithmetic.precision import by_precision
-from opreg.arithmetic.primitives import fma, from_bits, polynomial, real, signed, to_bits
+from opreg.arithmetic.precision import by_precision, double, single
+from opreg.arithmetic.primitives import f32, fma, from_bits, polynomial, real, signed, to_bits
 
 FRACTION_BITS = by_precision(23, 52)
 EXPONENT_BIAS = by_precision(127, 1023)
@@ -12,6 +12,7 @@ EXPONENT_FIELD = by_precision(-(2**23), -(2**52))
 EXPONENT_UNIT = by_precision(2.0**23, 2.0**52)
 SQRT_HALF_BITS = by_precision(0x3F3504F3, 0x3FE6A09E667F3BCD)
 SMALLEST_NORMAL = by_precision(2.0**-126, 2.0**-1022)
+LARGEST_POWER = by_precision(2.0**127, 2.0**1023)
 LN2 = 0.6931471805599453
 SCALED_LN2 = by_precision(LN2 * 2.0**-23, LN2 * 2.0**-52)
 LN2_REMAINDER = by_precision(-1.904654299957768e-09, 2.3190468138462996e-17)
@@ -31,10 +32,14 @@ def split(x: float) -> tuple[float, float]:
     return real(exponent), from_bits(signed(bits - exponent)) - 1.0
 
 
+def _log_mantissa(m: float) -> float:
+    return fma(polynomial(m, LOG) * m, m, m)
+
+
 def log(x: float) -> float:
     """The logarithm of a positive normal number."""
     n, m = split(x)
-    return fma(n, SCALED_LN2, fma(polynomial(m, LOG) * m, m, m))
+    return fma(n, SCALED_LN2, _log_mantissa(m))
 
 
 def log_product(x: float, factor: float) -> float:
@@ -44,6 +49,28 @@ def log_product(x: float, factor: float) -> float:
     k, f = split(factor * 2.0**64 if subnormal else factor)
     total = fma(n + k - (64.0 * EXPONENT_UNIT if subnormal else 0.0), SCALED_LN2, log((1.0 + m) * (1.0 + f)))
     return total if factor > 0.0 else -inf
+
+
+@double
+def _split_any(x: float) -> tuple[float, float]:
+    """`split` for any positive float64, with a plain n, rounded to float32."""
+    subnormal = x < SMALLEST_NORMAL
+    n, m = split(x * 2.0**64 if subnormal else x)
+    return f32(n * (1.0 / EXPONENT_UNIT) - (64.0 if subnormal else 0.0)), f32(m)
+
+
+@single
+def log_quotient(a: float, b: float) -> float:
+    """log(a / b) in float32 for any two positive float64, even where the quotient is out of range."""
+    (n, m), (k, f) = _split_any(a), _split_any(b)
+    return fma(n - k, LN2, _log_mantissa(m) - _log_mantissa(f))
+
+
+def log1p(x: float) -> float:
+    """log(1 + x) for x > -1, with no cancellation near 0."""
+    n, m = split(1.0 + x)
+    m = x if n == 0.0 else m
+    return fma(n, SCALED_LN2, _log_mantissa(m))
 
 
 def log1pmx(x: float) -> float:
@@ -70,6 +97,14 @@ def exp(x: float) -> float:
     """exp(x) where that is finite. Results below the normal range, and NaN, give 0."""
     fraction, n = exp_parts(x)
     return fraction * power_of_two(n) if x > LOG_SMALLEST_NORMAL else 0.0
+
+
+def single_rough_exp(x: float) -> float:
+    """`exp` for x <= 0, where devices need only agree to rounding. A GPU has an instruction for it."""
+    return exp(x)
+
+
+rough_exp = by_precision(single_rough_exp, exp)
 
 
 def times_exp(a: float, b: float, x: float) -> float:

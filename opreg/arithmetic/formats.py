@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from opreg.arithmetic.precision import double
+from opreg.arithmetic.precision import DOUBLE, SINGLE, Precision, at, double
 from opreg.arithmetic.primitives import (
     f32,
     f64,
@@ -17,6 +17,7 @@ from opreg.arithmetic.primitives import (
     i16,
     i32,
     i64,
+    real,
     select,
     u64,
 )
@@ -33,6 +34,11 @@ def bfloat16_bits(x: float) -> int:
 
 
 @double
+def bfloat16_bits_or_nan(x: float) -> int:
+    return i16(select(x == x, i64(bfloat16_bits(x)), 0x7FC0))
+
+
+@double
 def bfloat16_from_bits(bits: int) -> float:
     return float32_from_bits(i32(bits << 16))
 
@@ -46,23 +52,30 @@ _FLOAT_CODECS = {
 NAN_BITS = {FLOAT16: 0x7E00, BFLOAT16: 0x7FC0, FLOAT32: 0x7FC00000, FLOAT64: 0x7FF8000000000000}
 
 
-def encoder(dtype: DType) -> Callable[[float], int]:
-    """From a value to its bits. Half types round from float32."""
+def encoder(dtype: DType, nan: bool = False) -> Callable[[float], int]:
+    """From a value to its bits. Half types round from float32. `nan`: the value may be NaN."""
     if dtype.kind != "float":
         return TRUNCATE[dtype.itemsize]
     to_bits, widest = _FLOAT_CODECS[dtype][0], f64 if dtype is FLOAT64 else f32
+    if nan and dtype is BFLOAT16:
+        to_bits = bfloat16_bits_or_nan
     return double(lambda x: to_bits(widest(x)))
+
+
+def exact_precision(dtype: DType) -> Precision:
+    """The lowest that holds this dtype's values, or for 64-bit integers the highest."""
+    return SINGLE if dtype.digits <= FLOAT32.digits else DOUBLE
+
+
+def decoder(dtype: DType, precision: Precision) -> Callable[[int], float]:
+    """From bits to a float of this precision."""
+    widen = _FLOAT_CODECS[dtype][1] if dtype.kind == "float" else u64 if dtype is UINT64 else whole_decoder(dtype)
+    return at(precision, lambda bits: real(widen(bits)))
 
 
 def real_decoder(dtype: DType) -> Callable[[int], float]:
     """From bits to float64. Arithmetic sees only this, so it cannot depend on a parameter's dtype."""
-    if dtype.kind == "float":
-        from_bits = _FLOAT_CODECS[dtype][1]
-        return double(lambda bits: f64(from_bits(bits)))
-    if dtype is UINT64:
-        return double(lambda bits: f64(u64(bits)))
-    as_whole = whole_decoder(dtype)
-    return double(lambda bits: f64(as_whole(bits)))
+    return decoder(dtype, DOUBLE)
 
 
 @double

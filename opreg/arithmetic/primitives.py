@@ -6,6 +6,7 @@ own instruction, which gives the same bits, in place of any body that its compil
 
 import functools
 import math
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -117,19 +118,43 @@ def wide_product(factor: int, x: int) -> tuple[int, int]:
     return u64(product >> 32), u32(product)
 
 
+def high_product(a: int, b: int) -> int:
+    """The top half of the 128-bit product of two int64 taken as unsigned."""
+    return i64(u64(a) * u64(b) >> 64)
+
+
+def bit_length(x: int) -> int:
+    """Of an int64 taken as unsigned."""
+    return u64(x).bit_length()
+
+
 def select(condition: bool, if_true: T, if_false: T) -> T:
     """A conditional whose two sides are both computed. With no branch, a compiler can lift it out of a loop."""
     return if_true if condition else if_false
 
 
 def minimum(a: float, b: float) -> float:
-    """The smaller of two floats, neither of them NaN."""
+    """The smaller of two floats. `a` is not NaN, and a `b` that is counts for nothing."""
     return b if b < a else a
 
 
 def maximum(a: float, b: float) -> float:
-    """The larger of two floats, neither of them NaN."""
+    """The larger of two floats, on the same terms."""
     return b if b > a else a
+
+
+def nan_to_inf(x: float) -> float:
+    return minimum(inf, x)
+
+
+def running_maximum(a: float, b: float) -> float:
+    """`maximum` where neither is NaN. A loop may then take its terms in any order."""
+    return maximum(a, b)
+
+
+def running_sum(a: float, b: float) -> float:
+    """`a + b`, where a loop may keep several partial sums."""
+    return a + b
 
 
 def moderate_sqrt(x: float) -> float:
@@ -156,6 +181,8 @@ INSTRUCTIONS = (
     float64_from_bits,
     fma,
     polynomial,
+    high_product,
+    bit_length,
     sqrt,
     floor,
 )

@@ -1,6 +1,6 @@
 """Standard random variates from random words."""
 
-from opreg.arithmetic.elementary import cosine, log, log1pmx, sine
+from opreg.arithmetic.elementary import cosine, log, log1p, log1pmx, sine
 from opreg.arithmetic.precision import by_precision
 from opreg.arithmetic.primitives import (
     fma,
@@ -17,6 +17,7 @@ from opreg.arithmetic.primitives import (
 SPARE_BITS = by_precision(8, 11)
 GRID_STEP = by_precision(2.0**-24, 2.0**-53)
 WORD_STEP = by_precision(2.0**-32, 2.0**-64)
+WORD_STEP_BELOW_ONE = by_precision(2.0**-32 - 2.0**-56, 2.0**-64 - 2.0**-117)
 SIGN_BIT = by_precision(-(2**31), -(2**63))
 
 
@@ -50,6 +51,12 @@ def normal_pair(radius_word: int, angle_word: int) -> tuple[float, float]:
     radius = from_bits(signed(to_bits(rayleigh(radius_word)) ^ (signed(angle_word) & SIGN_BIT)))
     angle = signed_unit(unsigned(angle_word << 1))
     return radius * cosine(angle), radius * sine(angle)
+
+
+def gumbel(word: int) -> float:
+    """A standard Gumbel variate, which falls as the word rises. Its long upper tail uses every bit of the word."""
+    below_one = fma(real(unsigned(word)), WORD_STEP_BELOW_ONE, 0.5 * WORD_STEP)
+    return -log(-log1p(-below_one))
 
 
 def marsaglia_tsang(shape: float, normal: float, word: int) -> tuple[float, float]:

@@ -10,7 +10,8 @@ from opreg.dispatcher import invoke
 from opreg.draws import Array, DrawOptions
 from opreg.laws import Law, single_where
 from opreg.loading import register_op
-from opreg.samplers import POSITIVE, Sampler, parameter
+from opreg.parameters import POSITIVE, parameter
+from opreg.samplers import Sampler
 from opreg.spec import Operand
 
 

@@ -20,7 +20,8 @@ from opreg.dispatcher import invoke
 from opreg.draws import Array, DrawOptions
 from opreg.laws import Law, Regime
 from opreg.loading import register_op
-from opreg.samplers import PROBABILITY, CountSampler, parameter
+from opreg.parameters import PROBABILITY, parameter
+from opreg.samplers import CountSampler
 from opreg.spec import Domain, Operand
 
 COUNT = Domain(lambda count: (count >= 0) & (count <= 2**62), "a whole number from 0 to 2^62")

@@ -22,7 +22,7 @@ class FoldIn(Sampler):
     """The seeds behind Key.fold_in, for a Key of tensors."""
 
     name = "fold_in"
-    result_dtypes = (INT64,)
+    kernel_dtypes = (INT64,)
     differentiable = False
     data: Annotated[Operand, _WORD]
     kind: Annotated[Operand, _WORD]

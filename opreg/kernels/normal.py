@@ -10,7 +10,8 @@ from opreg.draws import Array, DrawOptions
 from opreg.dtypes import DType
 from opreg.laws import Direct
 from opreg.loading import register_op
-from opreg.samplers import FINITE, NON_NEGATIVE, Sampler, parameter
+from opreg.parameters import FINITE, NON_NEGATIVE, parameter
+from opreg.samplers import Sampler
 from opreg.spec import Domain, Operand
 
 

@@ -20,7 +20,8 @@ from opreg.dispatcher import invoke
 from opreg.draws import Array, DrawOptions
 from opreg.laws import Law, Regime
 from opreg.loading import register_op
-from opreg.samplers import CountSampler, parameter
+from opreg.parameters import parameter
+from opreg.samplers import CountSampler
 from opreg.spec import Domain, Operand
 
 RATE = Domain(lambda rate: (rate >= 0.0) & (rate <= LARGEST_MEAN), "from 0 to 2^62")

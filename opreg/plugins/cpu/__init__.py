@@ -2,6 +2,7 @@
 
 from opreg.context import Call, Kernel
 from opreg.hooks import Backend, hookimpl
+from opreg.plugins.shared.rows.families import register_row_drivers
 from opreg.registry import Registry
 from opreg.samplers import Sampler
 
@@ -14,9 +15,16 @@ def opreg_backends() -> list[Backend]:
 @hookimpl
 def opreg_register(registry: Registry) -> None:
     registry.register_driver(Sampler, backend="cpu", specialize=_sampler_kernel)
+    register_row_drivers(registry, "cpu", _machine)
 
 
 def _sampler_kernel(call: Call) -> Kernel:
     from opreg.plugins.cpu.sampling import specialize
 
     return specialize(call)
+
+
+def _machine(call: Call) -> object:
+    from opreg.plugins.cpu.machine import CpuMachine
+
+    return CpuMachine(call)

@@ -1,5 +1,6 @@
 """The primitives, as LLVM instructions."""
 
+import math
 import platform
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,7 @@ from numba.extending import intrinsic
 
 from opreg.arithmetic import primitives
 from opreg.plugins.cpu import natives
-from opreg.plugins.shared.memory import LOAD, STORE
+from opreg.plugins.shared.memory import LOAD, MOVE, PEEK, POKE, STORE
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 SIGNED = {1: types.int8, 2: types.int16, 4: types.int32, 8: types.int64}
@@ -87,6 +88,26 @@ def _accessors(size: int) -> dict[Any, Any]:
     }
 
 
+def _mover(size: int) -> Any:
+    kind = ir.IntType(8 * size).as_pointer()
+
+    def move(builder: Any, target: Any, source: Any) -> None:
+        builder.store(builder.load(builder.inttoptr(source, kind), align=1), builder.inttoptr(target, kind), align=1)
+
+    return _fixed(types.none, (types.int64, types.int64), move)
+
+
+def _high_product(builder: Any, a: Any, b: Any) -> Any:
+    wide = ir.IntType(128)
+    return builder.trunc(builder.lshr(builder.mul(builder.zext(a, wide), builder.zext(b, wide)), wide(64)), I64)
+
+
+def _running_maximum(builder: Any, a: Any, b: Any) -> Any:
+    larger = _llvm(builder, "maxnum", a, b)
+    larger.fastmath.update(("nnan", "nsz"))
+    return larger
+
+
 def _scratch(builder: Any) -> Any:
     memory = cgutils.alloca_once(builder, I8, natives.SCRATCH_BYTES)
     memory.align = 64
@@ -132,6 +153,13 @@ REPLACEMENTS = {
     primitives.floor: _on_floats(lambda b, x: _llvm(b, "floor", x)),
     primitives.polynomial: _instruction(lambda x, terms: x(x, terms) if terms.dtype == x else None, _horner),
     primitives.may_skip: _fixed(types.boolean, (types.boolean,), lambda b, finished: cgutils.false_bit),
+    # As a conditional, it would be merged with a running maximum into something that cannot be vectorised.
+    primitives.nan_to_inf: _on_floats(lambda b, x: _llvm(b, "minnum", x, x.type(math.inf))),
+    primitives.running_maximum: _on_floats(_running_maximum),
+    primitives.running_sum: _on_floats(lambda b, x, y: b.fadd(x, y, flags=("reassoc",))),
+    primitives.high_product: _fixed(_i64, (_i64, _i64), _high_product),
+    primitives.bit_length: _fixed(_i64, (_i64,), lambda b, x: b.sub(I64(64), b.ctlz(x, cgutils.false_bit))),
+    natives.as_slots: _fixed(types.CPointer(_i64), (_i64,), lambda b, at: b.inttoptr(at, I64.as_pointer())),
     natives.scratch: _fixed(_i64, (), _scratch),
     natives.fetch_add: _fixed(
         _i64, (_i64, _i64), lambda b, at, n: b.atomic_rmw("add", b.inttoptr(at, I64.as_pointer()), n, "monotonic")
@@ -142,4 +170,7 @@ REPLACEMENTS = {
     natives.set_float_mode: _fixed(types.none, (_i64,), _set_float_mode),
     natives.ieee_float_mode: _fixed(_i64, (), lambda b: I64(0 if ON_ARM else DEFAULT_MXCSR)),
     **{native: code for size in SIGNED for native, code in _accessors(size).items()},
+    **{native: _mover(size) for size, native in MOVE.items()},
 }
+for _size in PEEK:
+    REPLACEMENTS |= {PEEK[_size]: REPLACEMENTS[LOAD[_size]], POKE[_size]: REPLACEMENTS[STORE[_size]]}

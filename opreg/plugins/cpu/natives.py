@@ -4,10 +4,12 @@ from opreg.arithmetic.precision import F
 from opreg.plugins.shared.binding import Native
 
 SCRATCH_BYTES = 184 * 1024
-APART, HOT = "apart_", "hot_"
+APART, HOT, WHOLE_VECTORS, MASKED = "apart_", "hot_", "whole_vectors_", "masked_"
 
 scratch = Native("scratch")
 """() -> the address of SCRATCH_BYTES on the stack, aligned to a cache line."""
+as_slots = Native("as_slots")
+"""(address) -> the int64 there and after it, to be indexed."""
 fetch_add = Native("fetch_add")
 """(address, n) -> the int64 there, before n is added atomically."""
 matches = Native("matches")
@@ -31,3 +33,15 @@ def hot(function: F) -> F:
     """Mark a function that is one long, branch-free loop over a multiple of LANES elements."""
     function.__name__ = HOT + function.__name__
     return apart(function)
+
+
+def whole_vectors(function: F) -> F:
+    """Mark a function that is one loop over a multiple of LANES elements. No step may touch what another writes."""
+    function.__name__ = WHOLE_VECTORS + function.__name__
+    return function
+
+
+def masked(function: F) -> F:
+    """The same for any number of elements: each vector has a mask, and there is no scalar remainder."""
+    function.__name__ = MASKED + function.__name__
+    return function

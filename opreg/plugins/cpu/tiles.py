@@ -43,14 +43,14 @@ def axis_slots(walk: Walk) -> list[int]:
     return [len(axes), *(value for axis in axes for value in axis)]
 
 
-def entry_point(body: Body) -> Callable[[int], int]:
-    """What each thread calls. Without a cursor to share, the one thread takes everything."""
+def entry_point(body: Body, count_slot: int = COUNT, cursor_slot: int = CURSOR) -> Callable[[int], int]:
+    """What each thread calls. The chunk's length follows the cursor; with no cursor, the one thread takes all."""
 
     def entry(args: int) -> int:
         # Callers such as XLA flush subnormals to zero, which would change results.
         callers_mode = float_mode()
         set_float_mode(ieee_float_mode())
-        cursor, chunk, count = slot_at(args, CURSOR), slot_at(args, CHUNK), slot_at(args, COUNT)
+        cursor, chunk, count = slot_at(args, cursor_slot), slot_at(args, cursor_slot + 1), slot_at(args, count_slot)
         fault = NO_FAULT
         start = fetch_add(cursor, chunk) if cursor else 0
         while start < count:

@@ -7,7 +7,6 @@ from numba_cuda_mlir import compiler, types
 from numba_cuda_mlir.extending import refresh_registries
 
 from opreg.plugins.cuda.intrinsics import device_function, replacements
-from opreg.plugins.cuda.natives import THREADS_PER_BLOCK
 from opreg.plugins.shared.binding import Binder, Linked
 
 
@@ -19,8 +18,10 @@ def _binder(capability: tuple[int, int]) -> Binder:
     return binder
 
 
-def compile_kernel(kernel: Linked, slots: int, capability: tuple[int, int], target: str = "cubin") -> tuple[str, bytes]:
-    """The kernel's symbol and its code, as "cubin" or "ptx". It takes `slots` int64 arguments."""
+def compile_kernel(
+    kernel: Linked, slots: int, threads: int, capability: tuple[int, int], target: str = "cubin"
+) -> tuple[str, bytes]:
+    """The kernel's symbol and its code, as "cubin" or "ptx". It takes `slots` int64, in blocks of up to `threads`."""
     function, signature = _binder(capability).function(kernel), (types.UniTuple(types.int64, slots),)
     code = compiler.compile(
         function,
@@ -29,7 +30,7 @@ def compile_kernel(kernel: Linked, slots: int, capability: tuple[int, int], targ
         abi="numba",
         cc=capability,
         output="ltoir",
-        launch_bounds=(THREADS_PER_BLOCK, 1),
+        launch_bounds=(threads, 1),
     )[0]
     symbol = f"_Z{len(function.__name__)}{function.__name__}8UniTupleIxLi{slots}EE"
     return symbol, _link(bytes(code), capability, target)

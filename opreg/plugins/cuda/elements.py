@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from opreg.arithmetic.philox import BLOCKS_PER_ATTEMPT, BLOCKS_PER_CALL, Words, philox
 from opreg.arithmetic.primitives import i32, i64, u32
-from opreg.plugins.cuda.indexing import WORK, Arguments, locator, parameter_locator, report
+from opreg.plugins.cuda.indexing import WORK, locator, parameter_locator, report
 from opreg.plugins.cuda.natives import (
     THREADS_PER_BLOCK,
     WARP,
@@ -19,6 +19,7 @@ from opreg.plugins.cuda.natives import (
     lower_lanes,
     thread_index,
 )
+from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.memory import STORE
 from opreg.plugins.shared.program import Attempt, Parameters, Program
 from opreg.plugins.shared.walk import CALLS, COUNT, NO_FAULT, OFFSET, OUT, POSITION, SEED, TAG

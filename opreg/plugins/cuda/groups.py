@@ -9,14 +9,13 @@ from opreg.plugins.cuda.indexing import (
     GROUPS_MAGIC,
     GROUPS_SHIFT,
     WORK,
-    Arguments,
-    divide,
     left_in_row,
     locator,
     parameter_locator,
     report,
 )
 from opreg.plugins.cuda.natives import STORE_GROUP, THREADS_PER_BLOCK, block_count, block_index, thread_index
+from opreg.plugins.shared.division import Arguments, divide
 from opreg.plugins.shared.memory import STORE
 from opreg.plugins.shared.program import Program
 from opreg.plugins.shared.walk import CALLS, NO_FAULT, OFFSET, OUT, POSITION, RUN, SEED, TAG, Mode

@@ -1,14 +1,13 @@
 """What the GPU's drivers share: their arguments, finding an element's operands, and reporting a fault."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from opreg.arithmetic.primitives import i64
-from opreg.plugins.cuda.natives import atomic_minimum, high_product
+from opreg.plugins.cuda.natives import atomic_minimum
+from opreg.plugins.shared.division import Arguments, divide, inverse, offsetter
 from opreg.plugins.shared.memory import STORE
 from opreg.plugins.shared.program import Program, Sources
 from opreg.plugins.shared.walk import BACKEND_SLOTS, FIRST_PARAMETER, NO_FAULT, OPERANDS, OUT, POSITION, Mode, Walk
 
-Arguments = Sequence[int]
 Locate = Callable[[Arguments, int, int], int]
 """(arguments, flat index, a small number of steps further) -> an operand's source."""
 
@@ -17,17 +16,6 @@ FAULT_INDEX, FAULT_FLAG, WORK, GROUPS, GROUPS_MAGIC, GROUPS_SHIFT, AXES = range(
 MAGIC, SHIFT, AXIS_SLOTS = range(POSITION + 1, POSITION + 4)
 """Each axis, innermost first, has its size, each operand's stride at the operand's slot, and its size's inverse."""
 store64 = STORE[8]
-
-
-def inverse(divisor: int) -> tuple[int, int]:
-    """What `divide` needs in place of a divisor (Granlund and Montgomery, 1994). A GPU has no integer divider."""
-    shift = (divisor - 1).bit_length()
-    return i64(-(-(1 << 63 + shift) // divisor)), shift
-
-
-def divide(n: int, magic: int, shift: int) -> int:
-    quotient: int = high_product(n + n, magic) >> shift
-    return quotient
 
 
 def axis_slots(walk: Walk) -> list[int]:
@@ -40,21 +28,6 @@ def left_in_row(args: Arguments, index: int) -> int:
     return (divide(index, args[AXES + MAGIC], args[AXES + SHIFT]) + 1) * args[AXES] - index
 
 
-def _offsetter(slot: int, axis: int, rank: int) -> Callable[[Arguments, int], int]:
-    """The byte offset along this axis and those outside it. The compiler shares the divisions between operands."""
-    size = AXES + axis * AXIS_SLOTS
-    stride, magic, shift = size + slot, size + MAGIC, size + SHIFT
-    if axis == rank - 1:
-        return lambda args, index: index * args[stride]
-    outer = _offsetter(slot, axis + 1, rank)
-
-    def offset(args: Arguments, index: int) -> int:
-        row = divide(index, args[magic], args[shift])
-        return (index - row * args[size]) * args[stride] + outer(args, row)
-
-    return offset
-
-
 def locator(program: Program, slot: int, rank: int, in_row: bool) -> Locate:
     """`in_row`: the steps never leave the innermost row."""
     mode, size = program.access[slot].mode, program.access[slot].dtype.itemsize
@@ -62,7 +35,7 @@ def locator(program: Program, slot: int, rank: int, in_row: bool) -> Locate:
         return lambda args, index, steps: args[slot]
     if mode is Mode.DENSE:
         return lambda args, index, steps: args[slot] + index * size + steps * size
-    offset, stride = _offsetter(slot, 0, rank), AXES + slot
+    offset, stride = offsetter(slot, AXES, AXIS_SLOTS, rank), AXES + slot
     if in_row:
         return lambda args, index, steps: args[slot] + offset(args, index) + steps * args[stride]
     return lambda args, index, steps: args[slot] + offset(args, index + steps)
@@ -73,8 +46,15 @@ def parameter_locator(program: Program, rank: int, in_row: bool) -> Callable[[Ar
     return lambda args, i, steps: (a(args, i, steps), b(args, i, steps), c(args, i, steps), d(args, i, steps))
 
 
-def report(args: Arguments, fault: int) -> None:
-    """The flag is in host memory, so that a call with no fault needs no copy from the device."""
-    if (fault != NO_FAULT) & (args[FAULT_FLAG] != 0):
-        atomic_minimum(args[FAULT_INDEX], fault)
-        store64(args[FAULT_FLAG], 0, 1)
+def reporter(index_slot: int) -> Callable[[Arguments, int], None]:
+    """The slot after the index's holds a flag in host memory, so a call with no fault needs no copy from the device."""
+
+    def report(args: Arguments, fault: int) -> None:
+        if (fault != NO_FAULT) & (args[index_slot + 1] != 0):
+            atomic_minimum(args[index_slot], fault)
+            store64(args[index_slot + 1], 0, 1)
+
+    return report
+
+
+report = reporter(FAULT_INDEX)

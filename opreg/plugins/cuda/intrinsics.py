@@ -1,5 +1,6 @@
 """The primitives, as MLIR operations and single PTX instructions."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,16 +8,30 @@ from numba_cuda_mlir import cuda, types
 from numba_cuda_mlir._mlir import ir
 from numba_cuda_mlir._mlir.dialects import arith, llvm, math
 from numba_cuda_mlir.extending import intrinsic
+from numba_cuda_mlir.tools import generate_mangled_name
 
-from opreg.arithmetic import formats, primitives
+from opreg.arithmetic import elementary, formats, primitives
 from opreg.plugins.cuda import natives
-from opreg.plugins.shared.memory import LOAD, STORE
+from opreg.plugins.shared.memory import LOAD, MOVE, PEEK, POKE, STORE
 
 f32, f64, i16, i32, i64 = types.float32, types.float64, types.int16, types.int32, types.int64
 SIGNED = {1: types.int8, 2: i16, 4: i32, 8: i64}
 REGISTERS = {i16: "h", i32: "r", i64: "l", f32: "f", f64: "d"}
-# Numba would inline by copying IR, which is slow. NVIDIA's compiler inlines these anyway.
-device_function = cuda.jit(device=True, inline=lambda *call: False)
+GLOBAL, ANY_SPACE = "!llvm.ptr<1>", "!llvm.ptr"
+
+
+def device_function(function: Callable[..., Any]) -> Any:
+    # Numba would inline by copying IR, which is slow. NVIDIA's compiler inlines these anyway.
+    dispatcher = cuda.jit(function, device=True, inline=lambda *call: False)
+    compile_callee = dispatcher._compile_device_callee
+
+    def compile_once(argument_types: Any, abi_name: str | None = None) -> Any:
+        # A function is compiled to type a call and again to lower it, unless it gets its final name the first time.
+        name = generate_mangled_name(f"{function.__qualname__}_{id(dispatcher)}", argument_types)
+        return compile_callee(argument_types, abi_name=abi_name or name)
+
+    dispatcher._compile_device_callee = compile_once
+    return dispatcher
 
 
 def _mlir_type(kind: Any) -> Any:
@@ -65,16 +80,19 @@ def _on_floats(arity: int, emit: Callable[..., Any]) -> Any:
     return _instruction(arity, lambda *given: given[0](*given) if set(given) in ({f32}, {f64}) else None, emit)
 
 
-def _assemble(text: str, result: Any, *values: Any) -> Any:
+def _assemble(text: str, result: Any, *values: Any, volatile: bool = False) -> Any:
     registers = {str(_mlir_type(kind)): letter for kind, letter in REGISTERS.items()}
     inputs = [registers[str(value.type)] for value in values]
     if result == types.none:
-        return llvm.inline_asm(None, list(values), text, ",".join(inputs), has_side_effects=True)
-    return llvm.inline_asm(_mlir_type(result), list(values), text, ",".join([f"={REGISTERS[result]}", *inputs]))
+        return llvm.inline_asm(
+            None, list(values), text, ",".join(inputs + ["~{memory}"] * volatile), has_side_effects=True
+        )
+    constraints = ",".join([f"={REGISTERS[result]}", *inputs, *["~{memory}"] * volatile])
+    return llvm.inline_asm(_mlir_type(result), list(values), text, constraints, has_side_effects=volatile)
 
 
-def _ptx(text: str, result: Any, *arguments: Any) -> Any:
-    return _fixed(result, arguments, lambda kind, *values: _assemble(text, kind, *values))
+def _ptx(text: str, result: Any, *arguments: Any, volatile: bool = False) -> Any:
+    return _fixed(result, arguments, lambda kind, *values: _assemble(text, kind, *values, volatile=volatile))
 
 
 def _constant(kind: Any, value: float) -> Any:
@@ -120,16 +138,65 @@ def _moderate_reciprocal(kind: Any, x: Any) -> Any:
     return math.fma(guess, math.fma(arith.negf(x), guess, _constant(f32, 1.0)), guess)
 
 
-def _pointer(size: int, address: Any, index: Any) -> Any:
-    return llvm.inttoptr(ir.Type.parse("!llvm.ptr<1>"), arith.addi(address, arith.muli(index, _constant(i64, size))))
+def _rough_exp(x: float) -> float:
+    # The maximum turns NaN into a number that gives 0.
+    return _exp2(_maximum(types.float32(-200.0), x * types.float32(elementary.LOG2_E)))  # type: ignore[no-any-return]
 
 
-def _accessors(size: int) -> dict[Any, Any]:
-    kind = SIGNED[size]
+_exp2, _maximum = _ptx("ex2.approx.ftz.f32 $0, $1;", f32, f32), _extreme("max", arith.CmpFPredicate.OGT)
+
+
+def _opaque(kind: Any, x: Any) -> Any:
+    return llvm.inline_asm(_mlir_type(i64), [x], "mov.b64 $0, $1;", "=l,l", has_side_effects=True)
+
+
+def _pointer(size: int, address: Any, index: Any, space: str) -> Any:
+    return llvm.inttoptr(ir.Type.parse(space), arith.addi(address, arith.muli(index, _constant(i64, size))))
+
+
+def _accessors(size: int, load: Any, store: Any, space: str) -> dict[Any, Any]:
+    kind, where = SIGNED[size], functools.partial(_pointer, size, space=space)
     return {
-        LOAD[size]: _fixed(kind, (i64, i64), lambda _, at, i: llvm.load(_mlir_type(kind), _pointer(size, at, i))),
-        STORE[size]: _fixed(types.none, (i64, i64, kind), lambda _, at, i, x: llvm.store(x, _pointer(size, at, i))),
+        load[size]: _fixed(kind, (i64, i64), lambda _, at, i: llvm.load(_mlir_type(kind), where(at, i))),
+        store[size]: _fixed(types.none, (i64, i64, kind), lambda _, at, i, x: llvm.store(x, where(at, i))),
     }
+
+
+def _group_loader(size: int) -> Any:
+    count = min(4, 16 // size)
+
+    def emit(kind: Any, address: Any) -> Any:
+        pointer = llvm.inttoptr(ir.Type.parse(GLOBAL), address)
+        vector = llvm.load(ir.Type.parse(f"vector<{count}xi{8 * size}>"), pointer, alignment=count * size)
+        return tuple(llvm.extractelement(vector, _constant(i32, i % count)) for i in range(4))
+
+    return _fixed(types.UniTuple(SIGNED[size], 4), (i64,), emit)
+
+
+def _mover(size: int) -> Any:
+    # The read-only path tells the assembler that it may start this load before earlier stores.
+    kind, registers = ("v2.b64", "{a, b}") if size == 16 else (f"b{8 * size}", "a")
+    declare = f".reg .b{min(max(8 * size, 16), 64)} a, b;"
+    return _ptx(
+        f"{{ {declare} ld.global.nc.{kind} {registers}, [$1]; st.global.{kind} [$0], {registers}; }}",
+        types.none,
+        i64,
+        i64,
+    )
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _shared_memory(typing: Any) -> Any:
+    def lower(builder: Any, target: Any, args: Any, kwargs: Any) -> None:
+        with ir.InsertionPoint.at_block_begin(builder.mlir_gpu_module.bodyRegion.blocks[0]):
+            external = ir.Attribute.parse("#llvm.linkage<external>")
+            llvm.GlobalOp(ir.Type.parse("!llvm.array<0 x i8>"), "opreg_shared", external, addr_space=3, alignment=16)
+        pointer = llvm.addrspacecast(
+            ir.Type.parse(ANY_SPACE), llvm.mlir_addressof(llvm.PointerType.get(3), "opreg_shared")
+        )
+        builder.store_var(target, llvm.ptrtoint(_mlir_type(i64), pointer))
+
+    return i64(), lower
 
 
 def _select_signature(condition: Any, a: Any, b: Any) -> Any:
@@ -157,7 +224,7 @@ def replacements(capability: tuple[int, int]) -> dict[Any, Any]:
         primitives.sqrt: _on_floats(1, lambda _, x: math.sqrt(x)),
         primitives.floor: _on_floats(1, lambda _, x: math.floor(x)),
         primitives.minimum: _extreme("min", arith.CmpFPredicate.OLT),
-        primitives.maximum: _extreme("max", arith.CmpFPredicate.OGT),
+        primitives.maximum: _maximum,
         primitives.moderate_sqrt: _on_floats(1, _moderate_sqrt),
         primitives.moderate_reciprocal: _on_floats(1, _moderate_reciprocal),
         primitives.polynomial: _instruction(2, lambda x, terms: x(x, terms) if terms.dtype == x else None, _horner),
@@ -168,13 +235,31 @@ def replacements(capability: tuple[int, int]) -> dict[Any, Any]:
         natives.from_first_lane: device_function(lambda x: cuda.shfl_sync(-1, x, 0)),
         natives.count_bits: _ptx("popc.b32 $0, $1;", i32, i32),
         natives.lower_lanes: _ptx("mov.u32 $0, %lanemask_lt;", i32),
-        natives.high_product: _ptx("mul.hi.u64 $0, $1, $2;", i64, i64, i64),
+        primitives.bit_length: _ptx("{ .reg .s32 i; bfind.u64 i, $1; add.s32 i, i, 1; cvt.s64.s32 $0, i; }", i64, i64),
+        elementary.single_rough_exp: device_function(_rough_exp),
+        natives.block_threads: device_function(lambda: types.int32(cuda.blockDim.x)),
+        natives.shared_memory: _shared_memory,
+        natives.sync_block: device_function(lambda: cuda.syncthreads()),
+        natives.sync_lanes: device_function(lambda mask: cuda.syncwarp(mask)),
+        natives.from_partner: device_function(lambda mask, x, distance: cuda.shfl_xor_sync(mask, x, distance)),
+        natives.from_earlier: device_function(lambda mask, x, distance: cuda.shfl_up_sync(mask, x, distance)),
+        natives.from_lane: device_function(lambda mask, x, lane: cuda.shfl_sync(mask, x, lane)),
+        natives.count_up: _ptx("atom.add.u32 $0, [$1], 1;", i32, i64, volatile=True),
+        natives.fence: _ptx("fence.acq_rel.gpu;", types.none, volatile=True),
+        natives.load_fresh: _ptx("ld.relaxed.gpu.global.s32 $0, [$1];", i32, i64, volatile=True),
+        natives.opaque: _fixed(i64, (i64,), _opaque),
+        natives.prefetch: _ptx("prefetch.global.L2 [$0];", types.none, i64),
+        primitives.high_product: _ptx("mul.hi.u64 $0, $1, $2;", i64, i64, i64),
         natives.atomic_minimum: _ptx("red.global.min.s64 [$0], $1;", types.none, i64, i64),
         natives.STORE_GROUP[2]: _ptx("st.global.v4.b16 [$0], {$1, $2, $3, $4};", types.none, i64, *[i16] * 4),
         natives.STORE_GROUP[4]: _ptx("st.global.v4.b32 [$0], {$1, $2, $3, $4};", types.none, i64, *[i32] * 4),
         natives.STORE_GROUP[8]: _ptx("st.global.v2.b64 [$0], {$1, $2};", types.none, i64, *[i64] * 4),
-        **{native: code for size in SIGNED for native, code in _accessors(size).items()},
+        **{native: code for size in LOAD for native, code in _accessors(size, LOAD, STORE, GLOBAL).items()},
+        **{native: code for size in PEEK for native, code in _accessors(size, PEEK, POKE, ANY_SPACE).items()},
+        **{native: _group_loader(size) for size, native in natives.LOAD_GROUP.items()},
+        **{native: _mover(size) for size, native in MOVE.items()},
     }
     if capability >= (8, 0):
-        table[formats.bfloat16_bits.function] = _ptx("cvt.rn.bf16.f32 $0, $1;", i16, f32)  # type: ignore[attr-defined]
+        for rounding in (formats.bfloat16_bits, formats.bfloat16_bits_or_nan):
+            table[rounding.function] = _ptx("cvt.rn.bf16.f32 $0, $1;", i16, f32)  # type: ignore[attr-defined]
     return table

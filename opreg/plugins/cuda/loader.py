@@ -14,7 +14,7 @@ from typing import Any
 import cupy
 from cupy.cuda import driver, runtime
 
-from opreg.plugins.cuda.indexing import FAULT_INDEX
+from opreg.plugins.cuda.grids import Grid, Limits
 from opreg.plugins.cuda.natives import THREADS_PER_BLOCK
 from opreg.plugins.shared import cache
 from opreg.plugins.shared.binding import link
@@ -22,6 +22,8 @@ from opreg.plugins.shared.walk import NO_FAULT
 
 _HERE = Path(__file__).parent
 _SOURCES = cache.source_digest(_HERE / "compiler.py", _HERE / "intrinsics.py", _HERE / "natives.py")
+_BUFFER, _BUFFER_SIZE = 1, 2
+"""CU_LAUNCH_PARAM_BUFFER_POINTER and CU_LAUNCH_PARAM_BUFFER_SIZE."""
 _FAULT_SLOTS = struct.Struct("=QQ")
 
 
@@ -43,12 +45,12 @@ def _toolchain() -> list[object]:
 
 
 @functools.cache
-def multiprocessors(device: int) -> int:
-    count: int = runtime.deviceGetAttribute(runtime.cudaDevAttrMultiProcessorCount, device)
-    return count
+def limits(device: int) -> Limits:
+    attributes = cupy.cuda.Device(device).attributes
+    return Limits(attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"])
 
 
-def load(kernel: Callable[..., None], slots: int, device: int) -> int:
+def load(kernel: Callable[..., None], slots: int, device: int, threads: int = THREADS_PER_BLOCK) -> int:
     """The handle of a kernel on a device. It stays loaded for the life of the process."""
     linked = link(kernel)
     with cupy.cuda.Device(device) as current:
@@ -59,12 +61,16 @@ def load(kernel: Callable[..., None], slots: int, device: int) -> int:
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 from opreg.plugins.cuda.compiler import compile_kernel
 
-                symbol, cubin = compile_kernel(linked, slots, capability)
+                symbol, cubin = compile_kernel(linked, slots, threads, capability)
             return symbol.encode() + b"\0" + cubin
 
-        symbol, cubin = cache.fetch(("cuda", linked.digest, slots, capability, _toolchain()), build).split(b"\0", 1)
+        ingredients = "cuda", linked.digest, slots, threads, capability, _toolchain()
+        symbol, cubin = cache.fetch(ingredients, build).split(b"\0", 1)
         runtime.setDevice(device)
         handle: int = driver.moduleGetFunction(driver.moduleLoadData(cubin), symbol.decode())
+        driver.funcSetAttribute(
+            handle, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limits(device).shared_bytes
+        )
         return handle
 
 
@@ -91,35 +97,47 @@ _thread = threading.local()
 class Launcher:
     """One kernel, with its grid and the arguments that do not change."""
 
-    def __init__(self, handle: int, device: int, blocks: int, packer: struct.Struct, fixed: Sequence[int]) -> None:
+    def __init__(
+        self, handle: int, device: int, grid: Grid, packer: struct.Struct, fixed: Sequence[int], fault_slot: int
+    ) -> None:
         slots = packer.size // 8 + len(fixed)
         self._arguments = (ctypes.c_int64 * slots)(*[0] * (slots - len(fixed)), *fixed)
-        first = ctypes.addressof(self._arguments)
-        self._pointers = (ctypes.c_void_p * slots)(*range(first, first + 8 * slots, 8))
-        self._shape = handle, blocks, 1, 1, THREADS_PER_BLOCK, 1, 1, 0
-        self._pointers_at = ctypes.addressof(self._pointers)
+        first, self._length = ctypes.addressof(self._arguments), ctypes.c_size_t(8 * slots)
+        self._shape = handle, grid.blocks, 1, 1, grid.threads, 1, 1, grid.shared_bytes
+        if grid.all_resident:
+            self._pointers = (ctypes.c_void_p * slots)(*range(first, first + 8 * slots, 8))
+            self._start, self._passing = driver.launchCooperativeKernel, [ctypes.addressof(self._pointers)]
+        else:
+            # As one buffer, which the driver copies at once.
+            self._pointers = (ctypes.c_void_p * 5)(_BUFFER, first, _BUFFER_SIZE, ctypes.addressof(self._length), None)
+            self._start, self._passing = driver.launchKernel, [0, ctypes.addressof(self._pointers)]
         self._device, self._pack_into, self._lock = device, packer.pack_into, threading.Lock()
-        self._cells = _spare_cells.setdefault(device, [])
+        self._cells, self._fault_offset = _spare_cells.setdefault(device, []), 8 * fault_slot
 
-    def launch(self, stream: int, changing: tuple[Any, ...], check: bool) -> int:
-        """Returns the first faulty index or NO_FAULT. Only with `check` does it wait and look."""
+    def launch(self, stream: int, changing: tuple[Any, ...], check: bool, cleared: int = 0) -> int:
+        """Returns the first faulty index or NO_FAULT. Only with `check` does it wait and look.
+
+        So many bytes at the start of the last tensor in `changing` are `cleared` first.
+        """
         if runtime.getDevice() != self._device:
             with cupy.cuda.Device(self._device):
-                return self.launch(stream, changing, check)
+                return self.launch(stream, changing, check, cleared)
         if not hasattr(_thread, "has_context"):
             # A thread that has only reused pooled memory has no context yet, and the driver does not make one.
             runtime.setDevice(self._device)
             _thread.has_context = True
+        if cleared:
+            runtime.memsetAsync(changing[-1].address, 0, cleared, stream)
         cell = self._take_cell() if check else None
         with self._lock:
             self._pack_into(self._arguments, 0, *changing)
             if cell is not None:
-                _FAULT_SLOTS.pack_into(self._arguments, 8 * FAULT_INDEX, cell.index.data.ptr, cell.flag_memory.ptr)
+                _FAULT_SLOTS.pack_into(self._arguments, self._fault_offset, cell.index.data.ptr, cell.flag_memory.ptr)
             try:
-                driver.launchKernel(*self._shape, stream, self._pointers_at, 0)
+                self._start(*self._shape, stream, *self._passing)
             finally:
                 if cell is not None:
-                    _FAULT_SLOTS.pack_into(self._arguments, 8 * FAULT_INDEX, 0, 0)
+                    _FAULT_SLOTS.pack_into(self._arguments, self._fault_offset, 0, 0)
         if cell is None:
             return NO_FAULT
         runtime.streamSynchronize(stream)

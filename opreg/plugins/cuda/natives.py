@@ -9,6 +9,7 @@ thread_index = Native("thread_index")
 """() -> this thread's int32 index in its block."""
 block_index = Native("block_index")
 block_count = Native("block_count")
+block_threads = Native("block_threads")
 ballot = Native("ballot")
 """(condition) -> an int32 with a bit for each lane of the warp in which it holds. Every lane must call it."""
 from_first_lane = Native("from_first_lane")
@@ -16,9 +17,30 @@ from_first_lane = Native("from_first_lane")
 count_bits = Native("count_bits")
 lower_lanes = Native("lower_lanes")
 """() -> the bits of the lanes before this one."""
-high_product = Native("high_product")
-"""(a, b) -> the top half of the unsigned 128-bit product."""
 atomic_minimum = Native("atomic_minimum")
 """(address, int64)."""
 STORE_GROUP = {size: Native(f"store_group{8 * size}") for size in (2, 4, 8)}
 """(address, a, b, c, d): one aligned store of four elements, or of the first two if they are 8 bytes each."""
+LOAD_GROUP = {size: Native(f"load_group{8 * size}") for size in (2, 4, 8)}
+"""(address) -> four elements from one aligned load, or two 8-byte ones, twice."""
+shared_memory = Native("shared_memory")
+"""() -> the address of the block's shared memory, for PEEK and POKE. A kernel calls it once."""
+sync_block = Native("sync_block")
+sync_lanes = Native("sync_lanes")
+"""(int32 mask of lanes)."""
+from_partner = Native("from_partner")
+"""(mask, value, distance) -> the value of the lane whose index differs in the distance's bit."""
+from_earlier = Native("from_earlier")
+"""(mask, value, distance) -> the value of the lane that far before."""
+from_lane = Native("from_lane")
+"""(mask, value, lane)."""
+count_up = Native("count_up")
+"""(address in any memory) -> the int32 there, before 1 is added atomically."""
+fence = Native("fence")
+"""Orders this thread's reads and writes as the whole device sees them."""
+load_fresh = Native("load_fresh")
+"""(address) -> an int32 that another block writes."""
+opaque = Native("opaque")
+"""(int64) -> the same. The compiler cannot see through it, and so neither hoists what uses it nor unrolls by it."""
+prefetch = Native("prefetch")
+"""(address): start to bring its line into the second-level cache."""

@@ -5,6 +5,8 @@ from typing import Any
 
 from opreg.context import Call, Context, Kernel
 from opreg.plugins.cuda import loader
+from opreg.plugins.cuda.grids import Grid
+from opreg.plugins.cuda.indexing import FAULT_INDEX
 from opreg.plugins.cuda.scheduling import Variant, schedule
 from opreg.plugins.shared.program import Program
 from opreg.plugins.shared.sampling import Compiled, domain_error
@@ -25,8 +27,9 @@ def specialize(call: Call) -> Kernel:
 
     @functools.cache
     def launcher(out_aligned: bool) -> loader.Launcher:
-        variant, blocks, fixed = schedule(spec, walk, loader.multiprocessors(device), out_aligned)
-        return loader.Launcher(_compiled.get(spec, walk, variant, device), device, blocks, walk.packer, fixed)
+        variant, blocks, fixed = schedule(spec, walk, loader.limits(device).multiprocessors, out_aligned)
+        handle = _compiled.get(spec, walk, variant, device)
+        return loader.Launcher(handle, device, Grid(blocks), walk.packer, fixed, FAULT_INDEX)
 
     usual = launcher(True)
     has_tensors = any(layout is not None for layout in call.inputs)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from opreg.laws import Direct, Regime
 from opreg.plugins.cuda.elements import WARPS_PER_BLOCK, element_driver
 from opreg.plugins.cuda.groups import group_driver
-from opreg.plugins.cuda.indexing import Arguments, axis_slots, inverse
+from opreg.plugins.cuda.indexing import axis_slots
 from opreg.plugins.cuda.natives import THREADS_PER_BLOCK, WARP
+from opreg.plugins.shared.division import Arguments, inverse
 from opreg.plugins.shared.program import Program, group_shift
 from opreg.plugins.shared.sampling import in_long_runs
 from opreg.plugins.shared.walk import FIRST_PARAMETER, OUT, POSITION, Mode, Walk

@@ -1,16 +1,30 @@
 """Compiled kernels on disk. An entry is named by all that it was built from, and holds its own checksum."""
 
 import contextlib
+import functools
 import gc
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 from opreg.locks import fork_safe_lock
 
+T = TypeVar("T")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 compile_lock = fork_safe_lock()
+
+
+def load_once(load: Callable[..., T]) -> Callable[..., T]:
+    """Remembers each kernel that this process has loaded, by its arguments. Threads that race compile it once."""
+    remembered = functools.cache(load)
+
+    def locked(*variant: Any) -> T:
+        with compile_lock:
+            return remembered(*variant)
+
+    return locked
 
 
 def directory() -> Path:

@@ -6,3 +6,8 @@ LOAD = {size: Native(f"load{8 * size}") for size in (1, 2, 4, 8)}
 """`load(address, index)` gives a signed integer of that size."""
 STORE = {size: Native(f"store{8 * size}") for size in (1, 2, 4, 8)}
 """`store(address, index, bits)` keeps the low bits."""
+PEEK = {size: Native(f"peek{8 * size}") for size in (1, 4, 8)}
+POKE = {size: Native(f"poke{8 * size}") for size in (1, 4, 8)}
+"""As LOAD and STORE, for a workspace, which a GPU may keep in its shared memory."""
+MOVE = {size: Native(f"move{8 * size}") for size in (1, 2, 4, 8, 16)}
+"""`move(target, source)` copies that many bytes from memory that the kernel does not write."""

@@ -52,7 +52,7 @@ def build_program(spec: Sampler, access: tuple[Access, ...]) -> Program:
     counts = isinstance(spec, CountSampler)
     encode = formats.encoder(dtype)
     invalid = formats.NAN_BITS[dtype] if dtype.kind == "float" and not counts else encode(-1)
-    common = access, _key_reader(access), _parameter_reader(spec, access), _validity(spec, access)
+    common = access, key_reader(access), _parameter_reader(spec, access), _validity(spec, access)
     if isinstance(law, Direct):
         precision = precision_for(dtype)
         place_value = _with_lead(law.place, arity)
@@ -60,7 +60,7 @@ def build_program(spec: Sampler, access: tuple[Access, ...]) -> Program:
         variates, shift = _variates(law, precision), group_shift(dtype)
         attempts: tuple[Attempt, ...] = (_one_of_group(variates, place),)
         return Program(*common, lambda parameters: 0, attempts, invalid, shift, variates, place)
-    fits = formats.holds_count(dtype) if counts else _always
+    fits = formats.holds_count(dtype) if counts else always
     attempts = tuple(_attempt(regime, arity, encode, fits) for regime in law)
     return Program(*common, _regime_chooser(law, arity, 0), attempts, invalid, 1 if law[0].halves else 0)
 
@@ -86,7 +86,7 @@ def _on_parameters(function: Callable[..., Any], arity: int) -> Callable[[Parame
     )[arity]
 
 
-def _reader(access: Access, whole: bool) -> Callable[[int, int], Any]:
+def reader(access: Access, whole: bool) -> Callable[[int, int], Any]:
     decode = formats.whole_decoder(access.dtype) if whole else formats.real_decoder(access.dtype)
     if access.mode is Mode.NUMBER:
         return lambda bits, index: decode(bits)
@@ -94,8 +94,8 @@ def _reader(access: Access, whole: bool) -> Callable[[int, int], Any]:
     return lambda address, index: decode(load(address, index))
 
 
-def _key_reader(access: Sequence[Access]) -> Callable[[int, int, int, int], tuple[int, int]]:
-    seed_at, calls_at = _reader(access[SEED], whole=True), _reader(access[CALLS], whole=True)
+def key_reader(access: Sequence[Access]) -> Callable[[int, int, int, int], tuple[int, int]]:
+    seed_at, calls_at = reader(access[SEED], whole=True), reader(access[CALLS], whole=True)
 
     def key_at(seeds: int, calls: int, index: int, offset: int) -> tuple[int, int]:
         return seed_at(seeds, index), i64(u64(offset) >> 2) + calls_at(calls, index) * BLOCKS_PER_CALL
@@ -105,11 +105,11 @@ def _key_reader(access: Sequence[Access]) -> Callable[[int, int, int, int], tupl
 
 def _parameter_reader(spec: Sampler, access: Sequence[Access]) -> Callable[[Sources, int], Parameters]:
     whole = [declared.whole for declared in spec.inputs().values()] + [True] * MAX_PARAMETERS
-    a, b, c, d = map(_reader, access[FIRST_PARAMETER:OUT], whole)
+    a, b, c, d = map(reader, access[FIRST_PARAMETER:OUT], whole)
     return lambda sources, i: (a(sources[0], i), b(sources[1], i), c(sources[2], i), d(sources[3], i))
 
 
-def _always(value: object) -> bool:
+def always(value: object) -> bool:
     return True
 
 
@@ -117,12 +117,12 @@ def _validity(spec: Sampler, access: Sequence[Access]) -> Callable[[Parameters],
     # The host has checked the numbers.
     unchecked = [each.mode is not Mode.NUMBER for each in access[FIRST_PARAMETER:OUT]]
     if not any(unchecked):
-        return _always
+        return always
     domains = [declared.domain for declared in spec.inputs().values()]
-    own = [domain.holds if domain and needed else _always for domain, needed in zip(domains, unchecked, strict=False)]
-    a, b, c, d = own + [_always] * (MAX_PARAMETERS - len(own))
+    own = [domain.holds if domain and needed else always for domain, needed in zip(domains, unchecked, strict=False)]
+    a, b, c, d = own + [always] * (MAX_PARAMETERS - len(own))
     domain = spec.joint_domain()
-    joint = _on_parameters(domain.holds, len(own)) if domain else _always
+    joint = _on_parameters(domain.holds, len(own)) if domain else always
     return lambda p: a(p[0]) & b(p[1]) & c(p[2]) & d(p[3]) & joint(p)
 
 

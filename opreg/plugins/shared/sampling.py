@@ -46,7 +46,7 @@ def domain_error(call: Call, operands: Sequence[Any], index: int) -> DomainError
     """Explain the fault that a kernel found at this flat index of its result."""
     spec, out = call.args, call.outputs[0]
     position = tuple(int(i) for i in np.unravel_index(index, out.shape))
-    values = [_element(value, position) if isinstance(value, Tensor) else value for value in operands[:-1]]
+    values = [to_host(value, position).item() if isinstance(value, Tensor) else value for value in operands[:-1]]
     problem = spec.complaint(values)
     if problem is not None:
         return DomainError(f"{problem} at position {position}", position)
@@ -57,8 +57,8 @@ def domain_error(call: Call, operands: Sequence[Any], index: int) -> DomainError
     return DomainError(f"{out.dtype} cannot hold the count drawn {found}; {remedy}", position)
 
 
-def _element(tensor: Tensor, position: tuple[int, ...]) -> float:
-    own = position[len(position) - len(tensor.shape) :]
-    element = tensor.array()[(*(i if size > 1 else 0 for i, size in zip(own, tensor.shape, strict=True)), ...)]
-    value: float = (element if isinstance(element, np.ndarray) else element.get()).item()
-    return value
+def to_host(tensor: Tensor, position: tuple[int | slice, ...]) -> Any:
+    """As a NumPy array, what a tensor holds at a position of the shape to which it is broadcast."""
+    own = zip(position[len(position) - len(tensor.shape) :], tensor.shape, strict=True)
+    part = tensor.array()[(*(i if size > 1 else 0 for i, size in own), ...)]
+    return part if isinstance(part, np.ndarray) else part.get()

@@ -66,14 +66,11 @@ class Walk:
 def plan_walk(call: Call) -> Walk:
     spec, out = call.args, call.outputs[0]
     rank, size = len(out.shape), spec.whole_size()
-    key_rank = max((len(layout.shape) for layout in call.key if layout), default=0)
-    # Positions restart for each key.
-    positions = (0,) * key_rank + row_major(size[key_rank:], 1)
-    first_position = sum(start * step for start, step in zip(spec.window(size)[0], positions, strict=True))
+    first_position, positions = position_strides(call, size, spec.window(size)[0])
 
     layouts = dict(zip(OPERANDS, (*call.key, *call.inputs), strict=False)) | {OUT: out}
-    strides = {slot: _broadcast_strides(layouts.get(slot), rank, leading=slot <= CALLS) for slot in OPERANDS}
-    shape, strides = _merge_axes(out.shape, strides | {POSITION: positions})
+    strides = {slot: broadcast_strides(layouts.get(slot), rank, leading=slot <= CALLS) for slot in OPERANDS}
+    shape, strides = merge_axes(out.shape, strides | {POSITION: positions})
 
     # An integer for a real parameter is converted as it is packed, and so needs no kernel of its own.
     numbers = [getattr(spec, name).dtype if declared.whole else FLOAT64 for name, declared in spec.inputs().items()]
@@ -92,7 +89,14 @@ def plan_walk(call: Call) -> Walk:
     return Walk(shape, strides, tuple(access), first_position, first_subsequence(spec.stream_name()), packer)
 
 
-def _broadcast_strides(layout: Layout | None, rank: int, leading: bool) -> Shape:
+def position_strides(call: Call, size: Shape, start: Shape) -> tuple[int, Shape]:
+    """The position at `start` in a draw of this size, and how it moves along each axis. It restarts for each key."""
+    key_rank = max((len(layout.shape) for layout in call.key if layout), default=0)
+    strides = (0,) * key_rank + row_major(size[key_rank:], 1)
+    return sum(index * stride for index, stride in zip(start, strides, strict=True)), strides
+
+
+def broadcast_strides(layout: Layout | None, rank: int, leading: bool) -> Shape:
     if layout is None:
         return (0,) * rank
     own = tuple(0 if size == 1 else stride for size, stride in zip(layout.shape, layout.strides, strict=True))
@@ -100,7 +104,7 @@ def _broadcast_strides(layout: Layout | None, rank: int, leading: bool) -> Shape
     return own + missing if leading else missing + own
 
 
-def _merge_axes(shape: Shape, strides: dict[int, Shape]) -> tuple[Shape, dict[int, Shape]]:
+def merge_axes(shape: Shape, strides: dict[int, Shape]) -> tuple[Shape, dict[int, Shape]]:
     """Drop axes of one element, and join neighbours across which every operand moves evenly."""
     sizes: list[int] = []
     axes: list[int] = []

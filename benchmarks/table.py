@@ -1,4 +1,4 @@
-"""The table of samplers against their peers."""
+"""The table of ops against their peers."""
 
 import gc
 import statistics
@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import numpy as np
 
 from benchmarks.cases import CEILING_GOAL, DEFAULT_GOAL
-from benchmarks.peers import PEERS, prepare_opreg
+from benchmarks.peers import PEERS
 from benchmarks.timing import seconds_per_call
 
 CEILING_BYTES = 1 << 28
@@ -49,8 +49,8 @@ def report(cases, device, peer_names, framework_names):
     print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
     for case in cases:
         gc.collect()
-        rivals = {peer.name: (call, peer.wait) for peer in peers if (call := peer.prepare(case))}
-        contenders = [*((prepare_opreg(case, host), host.wait) for host in hosts), *rivals.values()]
+        rivals = {peer.name: (call, peer.wait) for peer in peers if (call := case.through(peer))}
+        contenders = [*((case.through_opreg(host), host.wait) for host in hosts), *rivals.values()]
         times = seconds_per_call(contenders, statistics.median if device == "cuda" else min)
         ours, theirs = times[: len(hosts)], list(zip(times[len(hosts) :], rivals, strict=True))
         share, goal = case.bytes_moved / bandwidth / ours[0], case.goal or DEFAULT_GOAL

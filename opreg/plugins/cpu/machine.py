@@ -1,0 +1,121 @@
+"""Launching the row ops on the CPU."""
+
+import ctypes
+import math
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from opreg.arithmetic.precision import DOUBLE
+from opreg.context import Call, Context
+from opreg.dtypes import UINT8
+from opreg.frameworks.numpy import HUGE_PAGE, aligned_allocator
+from opreg.plugins.cpu import loader
+from opreg.plugins.cpu.natives import SCRATCH_BYTES
+from opreg.plugins.cpu.sweeps import HELD, MOST_TILE_ROWS, sweep_driver
+from opreg.plugins.cpu.team import TEAM, one_by_one, row_entry_point
+from opreg.plugins.cpu.tiles import LANES, round_up
+from opreg.plugins.shared.cache import load_once
+from opreg.plugins.shared.rows.machine import Body, Job, Launch
+from opreg.plugins.shared.rows.sweeping import FLOAT_KINDS, Sweeping
+from opreg.plugins.shared.rows.walk import BACKEND_SLOTS, FIRST, OUT, PART, POSITION, SECOND, RowWalk
+from opreg.plugins.shared.walk import CALLS, SEED, Mode
+from opreg.tensor import CPU, Layout
+from opreg.threads import get_num_threads, run_together
+
+# Classes weighed by each thread: about 50 microseconds of work, which is what waking one costs.
+GRAIN = 1 << 18
+CHUNKS_PER_THREAD = 8
+NARROW = 8
+# Classes that the second-level cache holds between sweeps, along one row and across a tile; and that the first does.
+LONGEST_ROW, LONGEST_COLUMN, SMALL_TILE = 1 << 17, 1 << 12, 1 << 12
+
+
+@load_once
+def _load_job(build: Callable[..., Body], *variant: Hashable) -> Callable[[bytes], int]:
+    return loader.load(row_entry_point(one_by_one(build(TEAM, *variant))))
+
+
+@load_once
+def _load_sweeps(*variant: Any) -> Callable[[bytes], int]:
+    return loader.load(row_entry_point(sweep_driver(*variant)))
+
+
+def _launch(
+    entry: Callable[[bytes], int], walk: RowWalk, extras: Sequence[int], workspace: int, work: int, tile: int = 1
+) -> Launch:
+    """`work` is for each item, and a thread takes a multiple of `tile` items."""
+    items, pack, fixed = walk.items, walk.packer.pack, walk.fixed_slots(extras, {})
+    cursor_at = BACKEND_SLOTS - POSITION
+    before, after = (struct.pack(f"={len(part)}q", *part) for part in (fixed[:cursor_at], fixed[cursor_at + 2 :]))
+    alone = before + struct.pack("=2q", 0, items) + after
+    on_stack = workspace <= SCRATCH_BYTES
+    allocate = (lambda: (None, 0)) if on_stack else aligned_allocator(Layout.contiguous(UINT8, (workspace,), CPU))
+    most_threads = min(items * work // GRAIN, -(-items // tile))
+    # Threads that fault in the same huge page wait for each other.
+    longest_chunk = max(2 * HUGE_PAGE // max(abs(walk.strides[OUT][-1]), 1), 1)
+
+    def launch(ctx: Context, operands: Sequence[Any], scratch: Any) -> int:
+        if most_threads < 2 or (threads := min(most_threads, get_num_threads())) < 2:
+            memory, space = allocate()
+            return entry(pack(ctx.offset, ctx.seed, ctx.calls, *operands, scratch, space) + alone)
+        cursor, chunk = ctypes.c_int64(), min(max(items // (threads * CHUNKS_PER_THREAD), 1), longest_chunk)
+        shared = before + struct.pack("=2q", ctypes.addressof(cursor), -(-chunk // tile) * tile) + after
+
+        # If the caller is interrupted, helpers run on, so they hold the memory that they use.
+        def work(keep: object = cursor) -> int:
+            memory, space = allocate()
+            return entry(pack(ctx.offset, ctx.seed, ctx.calls, *operands, scratch, space) + shared)
+
+        return min(run_together(work, threads))
+
+    return launch
+
+
+def _axis_across(sweeping: Sweeping, walk: RowWalk) -> int | None:
+    """The batch's axis along which vectors should lie, if any."""
+    axes = [axis for axis in range(walk.rank) if walk.shape[axis] >= NARROW and walk.stride(FIRST, axis)]
+    nearest = min(axes, key=lambda axis: abs(walk.stride(FIRST, axis)), default=None)
+    if walk.width <= NARROW:
+        return walk.shape.index(max(walk.shape)) if nearest is None or walk.shape[nearest] < LANES else nearest
+    # The direction changes how a float64 sum rounds, so that waits for rows long enough to fall out of the cache.
+    if nearest is None or (sweeping.precision is DOUBLE and walk.width <= 256):
+        return None
+    return nearest if abs(walk.stride(FIRST, nearest)) < abs(walk.steps[FIRST]) else None
+
+
+class CpuMachine:
+    widest_move, aligned_moves = 8, False
+
+    def __init__(self, call: Call) -> None:
+        pass
+
+    def launch_job(self, job: Job, check: bool) -> Launch:
+        return _launch(_load_job(job.build, *job.variant), job.walk, job.extras, job.workspace, job.work)
+
+    def piece_length(self, sweeping: Sweeping, walk: RowWalk) -> int:
+        longest = LONGEST_ROW if _axis_across(sweeping, walk) is None else LONGEST_COLUMN
+        # Each piece merges the totals of all, so there must be fewer pieces than each has classes.
+        return walk.width if walk.width <= longest else max(longest // 2, 4 * round_up(math.isqrt(walk.width)))
+
+    def launch_sweeps(self, sweeping: Sweeping, walk: RowWalk, piece: int, check: bool) -> Launch:
+        axis, pieces = _axis_across(sweeping, walk), -(-walk.width // piece)
+        walk = (walk if axis is None else walk.innermost(axis)).in_parts(pieces, outermost=axis is not None)
+        slots, padded = [FIRST, OUT, *[SECOND] * (sweeping.inputs == 2)], -(-piece // 4) * 4
+        if axis is None:
+            dense = [slot for slot in slots if walk.access[slot].mode is Mode.DENSE]
+            # One run of Philox blocks serves a tile.
+            in_one_run = [walk.stride(slot, -1) for slot in (SEED, CALLS, POSITION, PART)] == [0, 0, 1, 0]
+            rows = max(SMALL_TILE // 4 // padded, 1) if in_one_run else 1
+            held, noise = padded, rows * padded + 4 * LANES
+        else:
+            dense = [slot for slot in slots if walk.stride(slot, -1) == walk.access[slot].dtype.itemsize]
+            rows = min(max(SMALL_TILE // padded // LANES, 1) * LANES, MOST_TILE_ROWS, walk.shape[-1])
+            held = noise = rows * padded
+        size, wide_size = (FLOAT_KINDS[precision].size for precision in (sweeping.precision, sweeping.wide))
+        wide_at = HELD + 64 * -(-held * size // 64)
+        noise_at = wide_at + 64 * -(-held * wide_size // 64) * (wide_size != size)
+        noisy = sweeping.law.noise is not None
+        entry = _load_sweeps(sweeping, walk.rank, axis is not None, frozenset(dense))
+        extras, work = (piece, pieces, pieces, rows, wide_at, noise_at), (piece + NARROW) * (6 if noisy else 2)
+        return _launch(entry, walk, extras, noise_at + noise * size * noisy, work, rows)

@@ -1,0 +1,77 @@
+"""The CPU's team: one thread, whose loops the compiler vectorises."""
+
+from collections.abc import Callable
+from typing import Any
+
+from opreg.plugins.cpu.natives import as_slots, masked, scratch, whole_vectors
+from opreg.plugins.cpu.tiles import LANES, entry_point
+from opreg.plugins.shared.division import Arguments
+from opreg.plugins.shared.rows.machine import Body, Combine, Fold, Step, Team
+from opreg.plugins.shared.rows.tables import cell, poke
+from opreg.plugins.shared.rows.walk import BACKEND_SLOTS, ITEMS, WORKSPACE
+from opreg.plugins.shared.walk import NO_FAULT
+
+Items = Callable[[Arguments, int, int, int], int]
+"""(arguments, workspace, start, stop) -> the first faulty row among these items, or NO_FAULT."""
+
+
+def _short_fold(step: Step, combine: Combine) -> Fold:
+    @masked
+    def fold(state: Any, start: int, stop: int, total: Any) -> Any:
+        for i in range(start, stop):
+            total = combine(total, step(state, i))
+        return total
+
+    return fold
+
+
+def _fold(step: Step, combine: Combine, heavy: bool = False) -> Fold:
+    rest = _short_fold(step, combine)
+    if heavy:
+        return rest
+
+    @whole_vectors
+    def most(state: Any, start: int, count: int, total: Any) -> Any:
+        for i in range(count & -LANES):
+            total = combine(total, step(state, start + i))
+        return total
+
+    def fold(state: Any, start: int, stop: int, total: Any) -> Any:
+        return rest(state, stop - ((stop - start) & (LANES - 1)), stop, most(state, start, stop - start, total))
+
+    return fold
+
+
+def _count_up(address: int) -> int:
+    count = cell(address, 0)
+    poke(address, 0, count + 1)
+    return count
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+TEAM = Team(
+    1, lambda: 0, lambda seat: None, lambda: None, _fold, _short_fold, lambda combine: _same, _same, _same, _count_up
+)
+
+
+def one_by_one(body: Body) -> Items:
+    def items(args: Arguments, space: int, start: int, stop: int) -> int:
+        fault = NO_FAULT
+        for item in range(start, stop):
+            fault = min(fault, body(args, (0, 0, space, 0, 0), item))
+        return fault
+
+    return items
+
+
+def row_entry_point(items: Items) -> Callable[[int], int]:
+    """A workspace that the host has not allocated is on the stack."""
+
+    def chunk(address: int, start: int, stop: int) -> int:
+        args, stack = as_slots(address), scratch()
+        return items(args, args[WORKSPACE] if args[WORKSPACE] else stack, start, stop)
+
+    return entry_point(chunk, ITEMS, BACKEND_SLOTS)

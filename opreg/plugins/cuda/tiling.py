@@ -1,0 +1,90 @@
+"""How a softmax's rows are dealt out to the GPU's threads."""
+
+from typing import NamedTuple
+
+from opreg.arithmetic.precision import DOUBLE
+from opreg.plugins.cuda.grids import LARGEST_BLOCK, Grid, Limits, power_above, power_below
+from opreg.plugins.cuda.natives import THREADS_PER_BLOCK, WARP
+from opreg.plugins.cuda.sweeps import Shape, shared_bytes
+from opreg.plugins.shared.rows.sweeping import Sweeping
+from opreg.plugins.shared.rows.walk import FIRST, OUT, SECOND, TEAM_SIZE, RowWalk
+from opreg.plugins.shared.walk import Mode
+
+GROUPS = 4
+# Rows that lie across memory need a block to hold several, so their pieces are shorter.
+LONGEST_TEAM_ACROSS, PIECE_TEAM_ACROSS = 256, 64
+
+
+class Tiling(NamedTuple):
+    shape: Shape
+    walk: RowWalk
+    grid: Grid
+    extras: tuple[int, ...]
+    slots: dict[int, int]
+
+
+def largest_block(sweeping: Sweeping) -> int:
+    """A smaller block may have more registers for each thread."""
+    return LARGEST_BLOCK // 2 if sweeping.wide is DOUBLE else LARGEST_BLOCK
+
+
+def _most_groups(sweeping: Sweeping) -> int:
+    return 2 * GROUPS // sweeping.inputs * (2 if sweeping.precision is DOUBLE else 1)
+
+
+def _axis_across(walk: RowWalk) -> int | None:
+    """The batch's axis whose rows are nearer each other than a row's classes are, if any."""
+    axes = [
+        a for a in range(walk.rank) if walk.shape[a] > 1 and 0 < abs(walk.stride(FIRST, a)) < abs(walk.steps[FIRST])
+    ]
+    return min(axes, key=lambda axis: abs(walk.stride(FIRST, axis)), default=None)
+
+
+def piece_length(sweeping: Sweeping, walk: RowWalk) -> int:
+    if _axis_across(walk) is None:
+        longest, team = largest_block(sweeping) * _most_groups(sweeping), THREADS_PER_BLOCK
+    else:
+        longest, team = LONGEST_TEAM_ACROSS * GROUPS, PIECE_TEAM_ACROSS
+    return walk.width if walk.width <= longest * sweeping.group else team * GROUPS * sweeping.group
+
+
+def _team_for(sweeping: Sweeping, groups: int) -> tuple[int, int]:
+    """Threads, and groups for each."""
+    if GROUPS * WARP < groups <= min(_most_groups(sweeping), 8) * WARP:
+        return WARP, 6 if groups <= 6 * WARP else 8
+    if groups <= GROUPS * WARP:
+        # Four lanes fill two sectors with each load.
+        team = max(power_above(-(-groups // GROUPS)), min(power_above(groups) // 2, 4), min(groups, 2))
+        return team, -(-groups // team)
+    choices = (GROUPS, GROUPS - 1) if groups <= GROUPS * THREADS_PER_BLOCK else (6, 8, 12, 16, GROUPS)
+    teams = [(WARP * -(-groups // (WARP * each)), each) for each in choices if each <= _most_groups(sweeping)]
+    return min((team for team in teams if team[0] <= largest_block(sweeping)), key=lambda t: (t[0] > 512, t[0] * t[1]))
+
+
+def vector_slots(sweeping: Sweeping, walk: RowWalk) -> frozenset[int]:
+    """The operands whose groups are aligned vectors, if their first is."""
+
+    def has_vectors(slot: int) -> bool:
+        dtype, mode = walk.access[slot]
+        length = dtype.itemsize * sweeping.group
+        is_vector = mode is Mode.DENSE and dtype.itemsize > 1 and min(4, 16 // dtype.itemsize) == sweeping.group
+        return is_vector and not walk.width % sweeping.group and not any(step % length for step in walk.strides[slot])
+
+    return frozenset(filter(has_vectors, (FIRST, OUT, *[SECOND] * (sweeping.inputs == 2))))
+
+
+def tile(sweeping: Sweeping, walk: RowWalk, piece: int, vectors: frozenset[int], limits: Limits) -> Tiling:
+    axis, pieces = _axis_across(walk), -(-walk.width // piece)
+    team, groups = _team_for(sweeping, -(-piece // sweeping.group))
+    spread = sweeping.law.noise is None and walk.width % sweeping.group != 0
+    shape = Shape(min(team, WARP), team > WARP, groups, spread, axis is not None, vectors, pieces > 1)
+    # Merging a row's totals costs each thread a step for every `team` pieces, so then it takes as many pieces.
+    parts = min(pieces, 2 * team) if sweeping.known else pieces
+    walk = (walk if axis is None else walk.innermost(axis)).in_parts(parts, outermost=axis is not None)
+    rows = 1 if team > WARP else THREADS_PER_BLOCK // team
+    if axis is not None:
+        rows = max(rows, min(power_below(largest_block(sweeping) // team), 16))
+    threads = rows * team
+    ahead = limits.multiprocessors if 2 * threads > largest_block(sweeping) else 0
+    grid = Grid(-(-walk.items // rows), threads, shared_bytes(shape, threads))
+    return Tiling(shape, walk, grid, (piece, pieces, parts, rows.bit_length() - 1, ahead), {TEAM_SIZE: team})

@@ -1,0 +1,1 @@
+"""The row ops, for any backend that supplies a `Machine`."""

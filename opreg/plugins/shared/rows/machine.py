@@ -1,0 +1,110 @@
+"""What a backend supplies for the row ops.
+
+Most of them are written once, for a team that works on an item together. A team is some crews, and a crew is some
+lanes that run in step. On the CPU it is one lane, whose loops the compiler vectorises. On a GPU a crew is all or part
+of a warp, and a team is anything from one crew to most of the device.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from opreg.context import Context
+from opreg.plugins.shared.division import Arguments
+from opreg.plugins.shared.rows.walk import RowWalk
+
+CREW, CREW_BITS, SPACE, PARTIALS, BARRIER = range(5)
+Seat = tuple[int, int, int, int, int]
+"""This crew's index among the team's 2^CREW_BITS; then the addresses of its workspace, a cell for each crew, and
+whatever `sync` needs."""
+Body = Callable[[Arguments, Seat, int], int]
+"""(arguments, seat, item) -> the flat index of the row if it is faulty, else NO_FAULT."""
+Step = Callable[[Any, int], Any]
+"""(state, index) -> a term."""
+Combine = Callable[[Any, Any], Any]
+Fold = Callable[[Any, int, int, Any], Any]
+"""(state, start, stop, a total that changes nothing) -> the total of the terms."""
+
+
+@dataclass(frozen=True)
+class Team:
+    lanes: int
+    lane: Callable[[], int]
+    sync: Callable[[Seat], None]
+    """Waits for the whole team, whose writes all of it then sees."""
+    sync_crew: Callable[[], None]
+    share_fold: Callable[..., Fold]
+    """`share_fold(step, combine, heavy=False)` folds this lane's share of a range: every `lanes`th index."""
+    own_fold: Callable[[Step, Combine], Fold]
+    """Folds all of a short range in this lane alone."""
+    across: Callable[[Combine], Callable[[Any], Any]]
+    """Gives every lane the total of the crew's values."""
+    prefix: Callable[[int], int]
+    """The sum of the int64 values up to and including this lane's."""
+    from_last_lane: Callable[[int], int]
+    count_up: Callable[[int], int]
+    """Adds 1 to the int64 under 2^31 at an address in the workspace, and returns what was there."""
+
+    def fold(self, step: Step, combine: Combine, heavy: bool = False) -> Fold:
+        """By a whole crew. `heavy`: a step is long, so there is nothing to gain by unrolling."""
+        share, across = self.share_fold(step, combine, heavy), self.across(combine)
+        return lambda state, start, stop, total: across(share(state, start, stop, total))
+
+    def each(self, action: Callable[[Any, int], None], heavy: bool = False) -> Callable[[Any, int, int], Any]:
+        """A crew's loop over a range, whose steps are independent."""
+
+        def step(state: Any, i: int) -> int:
+            action(state, i)
+            return 0
+
+        share = self.share_fold(step, add, heavy)
+        return lambda state, start, stop: share(state, start, stop, 0)
+
+
+def add(a: Any, b: Any) -> Any:
+    return a + b
+
+
+def larger(a: int, b: int) -> int:
+    return max(a, b)
+
+
+def either(a: int, b: int) -> int:
+    return a | b
+
+
+class Job(NamedTuple):
+    """One launch of a team's procedure."""
+
+    build: Callable[..., Body]
+    """`build(team, *variant)`."""
+    variant: tuple[Hashable, ...]
+    walk: RowWalk
+    extras: Sequence[int]
+    workspace: int
+    """Bytes for each team."""
+    breadth: int
+    """How many lanes an item could keep busy."""
+    work: int
+    """An item's cost, in units of weighing one class."""
+    one_crew: bool = False
+
+
+Launch = Callable[[Context, Sequence[Any], Any], int]
+"""(context, the inputs in slot order and the result, scratch) -> the first faulty row, or NO_FAULT."""
+
+
+class Machine(Protocol):
+    """A backend, for one plan."""
+
+    widest_move: int
+    """The most bytes that a lane should copy at once."""
+    aligned_moves: bool
+
+    def launch_job(self, job: Job, check: bool) -> Launch:
+        """Without `check`, the launch may return before it is done, and report no fault."""
+
+    def piece_length(self, sweeping: Any, walk: RowWalk) -> int:
+        """How much of a row one item of a softmax takes."""
+
+    def launch_sweeps(self, sweeping: Any, walk: RowWalk, piece: int, check: bool) -> Launch: ...

@@ -1,0 +1,130 @@
+"""A crew's procedures for permutations, and for gathering by one."""
+
+from collections.abc import Callable
+from typing import Any
+
+from opreg.arithmetic import formats
+from opreg.arithmetic.feistel import backward_round, cell_of, forward_round, number_at
+from opreg.arithmetic.philox import philox, wide_pair
+from opreg.arithmetic.primitives import high_product, i64, select, u64
+from opreg.plugins.shared.division import Arguments
+from opreg.plugins.shared.memory import LOAD, MOVE, PEEK, POKE, STORE
+from opreg.plugins.shared.rows.machine import SPACE, Body, Seat, Team, either
+from opreg.plugins.shared.rows.settings import key_locator
+from opreg.plugins.shared.rows.tables import cell, poke
+from opreg.plugins.shared.rows.walk import EXTRAS, FIRST, FIRST_STEP, OUT, OUT_STEP, PART, SECOND, TAG, WIDTH, locator
+from opreg.plugins.shared.walk import NO_FAULT, Access, Mode
+
+TILE = 512
+N, START, COLUMN_BITS, GRID_ROWS = range(EXTRAS, EXTRAS + 4)
+"""A permutation's extras. Its WIDTH is the length of the slice."""
+PIECE, MOVED_STRIDE = range(EXTRAS, EXTRAS + 2)
+"""A gather's."""
+peek8, poke8 = PEEK[1], POKE[1]
+
+
+def _writer(access: Access) -> Callable[[int, int, int, int], None]:
+    """(address, step, index, value)."""
+    store, encode = STORE[access.dtype.itemsize], formats.encoder(access.dtype)
+    if access.mode is Mode.DENSE:
+        return lambda address, step, i, value: store(address, i, encode(value))
+    return lambda address, step, i, value: store(address + i * step, 0, encode(value))
+
+
+def by_swaps(team: Team, access: tuple[Access, ...], rank: int, inverse: bool) -> Body:
+    """Fisher and Yates's shuffle of at most 128 numbers, by one lane. Four swaps share a word: the bias is under 2^-36."""
+    key_at, out_at, write = key_locator(access, rank), locator(OUT, rank, access), _writer(access[OUT])
+
+    def swap_four(order: int, i: int, n: int, word: int) -> None:
+        for last in range(i, min(i + 4, n)):
+            other = high_product(word, last + 1)
+            word = i64(u64(word) * u64(last + 1))
+            poke8(order, last, peek8(order, other) if other < last else last)
+            poke8(order, other, last)
+
+    def body(args: Arguments, seat: Seat, item: int) -> int:
+        (seed, block), order, n = key_at(args, item), seat[SPACE], args[N]
+        for eighth in range((n + 7) >> 3):
+            # Each n has its own subsequences, or a longer permutation would hold a shorter one.
+            first, second = wide_pair(philox(seed, block + eighth, args[TAG] + n - 1))
+            swap_four(order, 8 * eighth, n, i64(first))
+            swap_four(order, 8 * eighth + 4, n, i64(second))
+        out, step, start, length = out_at(args, item), args[OUT_STEP], args[START], args[WIDTH]
+        for i in range(n):
+            place, value = (i64(peek8(order, i)), i) if inverse else (i, i64(peek8(order, i)))
+            if (place >= start) & (place < start + length):
+                write(out, step, place - start, value)
+        return NO_FAULT
+
+    return body
+
+
+def _rounds(one_round: Callable[..., tuple[int, int]], count: int) -> Callable[..., tuple[int, int]]:
+    """Spelt out, as a CPU cannot vectorise across a loop."""
+    if count == 1:
+        return one_round
+    early, late = _rounds(one_round, count // 2), _rounds(one_round, count - count // 2)
+    half = count // 2
+
+    def both(row: int, column: int, turn: int, secret: Any, grid: Any) -> tuple[int, int]:
+        row, column = early(row, column, turn, secret, grid)
+        return late(row, column, turn + half, secret, grid)
+
+    return both
+
+
+def by_rounds(team: Team, access: tuple[Access, ...], rank: int, inverse: bool, rounds: int) -> Body:
+    """A tile of a larger permutation."""
+    key_at, write = key_locator(access, rank), _writer(access[OUT])
+    out_at, part_at = locator(OUT, rank, access), locator(PART, rank, access)
+    all_rounds = _rounds(backward_round if inverse else forward_round, rounds)
+
+    def advance(state: tuple[int, Any, Any, int, int], i: int) -> int:
+        tile, secret, grid, unfinished_from, n = state
+        number = cell(tile, i)
+        if number >= unfinished_from:
+            row, column = cell_of(number, grid)
+            row, column = all_rounds(row, column, 0, secret, grid)
+            number = number_at(row, column, grid)
+        poke(tile, i, number)
+        return select(number >= n, 1, 0)
+
+    # Each lane keeps to its own cells of the tile, so none waits for another.
+    advance_all = team.share_fold(advance, either, True)
+    fill = team.each(lambda state, i: poke(state[0], i, state[1] + i))
+    write_all = team.each(lambda state, i: write(state[1], state[2], i, cell(state[0], i)))
+
+    def body(args: Arguments, seat: Seat, item: int) -> int:
+        (seed, block), tile, n, first = key_at(args, item), seat[SPACE], args[N], part_at(args, item) * TILE
+        a, b, c, _ = philox(seed, block, args[TAG] + n - 1)
+        count, grid, unfinished_from = min(TILE, args[WIDTH] - first), (args[COLUMN_BITS], args[GRID_ROWS], rounds), 0
+        fill((tile, args[START] + first), 0, count)
+        while advance_all((tile, (a, b, c), grid, unfinished_from, n), 0, count, 0):
+            unfinished_from = n
+        write_all((tile, out_at(args, item) + first * args[OUT_STEP], args[OUT_STEP]), 0, count)
+        return NO_FAULT
+
+    return body
+
+
+def gathering(team: Team, access: tuple[Access, ...], rank: int, unit: int, along_rows: bool) -> Body:
+    """Copies FIRST in units of so many bytes. SECOND holds indices: for each unit if `along_rows`, else for each row."""
+    source_at, indices_at, out_at, part_at = (locator(slot, rank, access) for slot in (FIRST, SECOND, OUT, PART))
+    move, load = MOVE[unit], LOAD[access[SECOND].dtype.itemsize]
+    dense = access[FIRST].mode is Mode.DENSE and access[OUT].mode is Mode.DENSE
+
+    def copy(state: tuple[int, int, int, int, int], i: int) -> None:
+        out, out_step, source, step, indices = state
+        move(out + i * out_step, source + (i64(load(indices, i)) if along_rows else i) * step)
+
+    copy_all = team.each(copy)
+
+    def body(args: Arguments, seat: Seat, item: int) -> int:
+        source, indices, start = source_at(args, item), indices_at(args, item), part_at(args, item) * args[PIECE]
+        if not along_rows:
+            source += load(indices, 0) * args[MOVED_STRIDE]
+        out_step, step = (unit, unit) if dense else (args[OUT_STEP], args[FIRST_STEP])
+        copy_all((out_at(args, item), out_step, source, step, indices), start, min(start + args[PIECE], args[WIDTH]))
+        return NO_FAULT
+
+    return body

@@ -1,0 +1,165 @@
+"""What every row op promises, whatever it computes."""
+
+import jax
+import numpy as np
+import pytest
+import torch
+
+import opreg
+from tests.helpers import assert_same_bits, draw, host, on, python
+from tests.row_records import ROW_RECORDS, logits
+
+each_record = pytest.mark.parametrize("record", ROW_RECORDS.values(), ids=ROW_RECORDS)
+BATCHED = [name for name, record in ROW_RECORDS.items() if record.random and record.op != "shuffle_grad"]
+each_batched = pytest.mark.parametrize("record", [ROW_RECORDS[name] for name in BATCHED], ids=BATCHED)
+VIEWS = {
+    "reversed": lambda x: x[::-1, ::-1][:40, :100],
+    "transposed": lambda x: x.T[:40, :100],
+    "stepped": lambda x: x[:80:2, :200:2],
+    "offset": lambda x: x[:40, 1:101],
+}
+
+
+def call(record, rows, **options):
+    return opreg.dispatch(record.op, **{**record.call_with(rows), **options})
+
+
+@each_record
+def test_strides_change_nothing(device, record):
+    whole = on(device, logits((200, 200)))
+    for view in VIEWS.values():
+        assert_same_bits(call(record, view(whole)), call(record, view(whole).copy(order="C")))
+    assert_same_bits(whole, logits((200, 200)))
+
+
+@each_record
+def test_broadcast_and_read_only_rows(record):
+    rows = np.broadcast_to(logits(100), (40, 100))
+    assert_same_bits(call(record, rows), call(record, rows.copy()))
+
+
+@each_record
+def test_a_strided_out(device, record):
+    rows = on(device, logits((40, 100)))
+    expected = host(call(record, rows))
+    whole = on(device, np.zeros((40, 2 * (expected.size // 40)), expected.dtype))
+    out = whole[:, 1::2] if expected.ndim == 2 else whole[:, 1]
+    assert call(record, rows, out=out) is out
+    assert_same_bits(out, expected)
+    assert not whole[:, ::2].any()
+
+
+@each_record
+def test_every_framework_agrees(device, record):
+    rows = logits((40, 100))
+    expected = host(call(record, on(device, rows)))
+    from_torch = call(record, torch.as_tensor(rows, device=device))
+    from_jax = call(record, jax.device_put(rows, jax.devices("gpu" if device == "cuda" else "cpu")[0]))
+    assert isinstance(from_torch, torch.Tensor)
+    assert isinstance(from_jax, jax.Array)
+    assert_same_bits(from_torch.cpu().numpy(), expected)
+    np.testing.assert_array_equal(from_jax, expected)
+
+
+@each_record
+@pytest.mark.parametrize("shape", [(4001, 601), (5, 400_001)])
+def test_the_number_of_threads_changes_nothing(threads, record, shape):
+    rows = logits(shape)
+    threads(1)
+    alone = call(record, rows)
+    threads(3)
+    assert_same_bits(call(record, rows), alone)
+
+
+@each_record
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(70_001, 7), (3001, 100), (5003, 1001), (300, 20_000), (2, 1_000_003)], ids=str)
+def test_the_devices_agree(record, shape):
+    arguments = record.call_with(logits(shape))
+    on_gpu, on_cpu = (draw(device, record.op, arguments) for device in ("cuda", "cpu"))
+    if record.exact:
+        assert_same_bits(on_gpu, on_cpu)
+    else:
+        np.testing.assert_allclose(on_gpu, on_cpu, rtol=2e-5, atol=2e-6 * np.abs(on_cpu).max())
+
+
+@each_record
+def test_an_empty_batch(device, record):
+    result = call(record, on(device, logits((0, 100))))
+    assert result.shape == (0, *call(record, on(device, logits((40, 100)))).shape[1:])
+
+
+@each_batched
+def test_a_row_with_its_own_key_does_not_depend_on_its_batch(device, record):
+    rows, seeds = on(device, logits((40, 100))), np.arange(40) * 2**40 + 1
+    together = host(call(record, rows, rng=opreg.Key(on(device, seeds))))
+    assert_same_bits(call(record, rows[::-1].copy(), rng=opreg.Key(on(device, seeds[::-1].copy()))), together[::-1])
+    for row in (0, 17):
+        assert_same_bits(call(record, rows[row], rng=int(seeds[row])), together[row])
+    assert len({host(call(record, rows[0], rng=int(seed))).tobytes() for seed in seeds}) > 5
+
+
+@each_batched
+def test_a_generator_advances_by_one_call(record):
+    rows, generator = logits((40, 100)), opreg.Generator(3)
+    for calls in range(2):
+        rng = generator.key() if record.op.endswith("grad") else generator
+        assert_same_bits(call(record, rows, rng=rng), call(record, rows, rng=opreg.Key(3).advance(calls)))
+
+
+@pytest.mark.parametrize("name", [name for name in BATCHED if name != "shuffle"])
+def test_a_region_is_that_part_of_the_batch(device, name):
+    record, rows = ROW_RECORDS[name], on(device, logits((4, 10, 100)))
+    part = call(record, rows[1:3, 2:9].copy(), size=(4, 10), region=np.s_[1:3, 2:9])
+    assert_same_bits(part, call(record, rows)[1:3, 2:9])
+
+
+@pytest.mark.parametrize("name", ["hard", "one draw", "many draws", "distinct draws", "tokens"])
+def test_the_dtype_of_the_logits_has_no_part_in_a_draw(device, name):
+    record, whole = ROW_RECORDS[name], logits((40, 100), "int8")
+    options = {"dtype": "float32"} if name == "hard" else {}
+    expected = call(record, on(device, whole.astype("float32")), **options)
+    for dtype in ("bfloat16", "float64", "int64"):
+        assert_same_bits(
+            call(record, on(device, whole.astype(opreg.dtypes.as_dtype(dtype).numpy)), **options), expected
+        )
+    assert_same_bits(call(record, whole.tolist(), device=device), expected)
+
+
+@pytest.mark.parametrize("op", ["gumbel_softmax_grad", "shuffle_grad"])
+@pytest.mark.parametrize("rng", [None, opreg.Generator(1)])
+def test_a_gradient_refuses_a_state_that_has_moved_on(op, rng):
+    call(ROW_RECORDS[op], logits((40, 100)))
+    with pytest.raises(opreg.SpecError, match="Key or the seed of the forward call"):
+        call(ROW_RECORDS[op], logits((40, 100)), rng=rng)
+
+
+def test_every_loop_is_vectorised(tmp_path):
+    """LLVM prints a remark for each loop that it was asked to vectorise, and could not."""
+    code = """
+import os, numpy as np, opreg
+os.dup2(1, 2)
+rows = np.ones((40, 600), "float16")
+opreg.multinomial(probs=rows, num_samples=5, replacement=False)
+opreg.sample_logits(rows[:, ::2])
+opreg.gumbel_softmax(rows, hard=True, axis=0)
+opreg.shuffle(rows.astype(complex), axis=1)
+"""
+    assert python(code, OPREG_CACHE_DIR=str(tmp_path)) == ""
+
+
+def test_row_ops_are_pipeline_steps(tmp_path):
+    (tmp_path / "tokens.yaml").write_text("""
+version: 1
+seed: 5
+steps:
+  - {id: scores, op: normal, size: [40, 100]}
+  - {id: tokens, op: sample_logits, logits: scores, top_k: 3}
+  - {id: chances, op: softmax, x: scores}
+  - {id: picks, op: multinomial, probs: chances, num_samples: 2}
+  - {id: order, op: permutation, n: 1e2}
+""")
+    run, key = opreg.load_pipeline(tmp_path / "tokens.yaml").run(), opreg.Key(5)
+    assert_same_bits(run["tokens"], opreg.sample_logits(run["scores"], top_k=3, rng=key.fold_in("tokens")))
+    assert_same_bits(run["picks"], opreg.multinomial(probs=run["chances"], num_samples=2, rng=key.fold_in("picks")))
+    assert_same_bits(run["order"], opreg.permutation(100, rng=key.fold_in("order")))
