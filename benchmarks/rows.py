@@ -35,7 +35,7 @@ class RowCase:
     def logits(self, host):
         values = host.convert(_logits(self.shape))
         if host.module == "torch":
-            return values.to(getattr(host.torch, self.dtype))
+            return values.to(getattr(host.torch, self.dtype), copy=True)
         return values.astype(opreg.dtypes.as_dtype(self.dtype).numpy)
 
     def through_opreg(self, host):

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from opreg.arithmetic.precision import Kit
 from opreg.draws import require_indices
 from opreg.dtypes import INT32, INT64, NUMBERS, DType
 from opreg.errors import SpecError
@@ -13,19 +14,21 @@ from opreg.rows import RowDraw
 from opreg.spec import Output
 from opreg.tensor import Shape
 
+WEIGHT_BITS = 53
+"""The highest score weighs 2^WEIGHT_BITS."""
 Settings = tuple[Any, Any, Any, Any]
 
 
 @dataclass(frozen=True)
-class Weighting:
+class Weighting(Kit):
     """What a row's values mean. Scores come as float32 or float64, and equal scores must give equal results."""
 
     admit: Callable[[float], float]
-    """From a value to its score, which is inf for a value outside the domain."""
-    ratio: Callable[[float, float, float], float]
-    """(score, a score as high or higher, float32 scale) -> the ratio of their weights."""
+    """Gives inf for a score outside the domain, and any other as it is."""
+    weight: Callable[[float, float, float], float]
+    """(score, the highest score, float32 scale) -> its weight."""
     log_ratio: Callable[[float, float], float]
-    """Its float32 logarithm at a scale of 1, for two possible classes."""
+    """(a possible class's score, the highest) -> the float32 logarithm of the ratio of their weights."""
     requirement: str
     allows: Callable[[Any], Any]
     """Which values of a NumPy array are in the domain."""
@@ -34,16 +37,19 @@ class Weighting:
 
 
 @dataclass(frozen=True)
-class Filters:
+class Filters(Kit):
     """How a row's settings narrow it to its best classes. Ties go to the lowest index."""
 
     scale: Callable[[Settings], float]
+    """Finite, and 1 where there are no filters."""
     count: Callable[[Settings], int]
     """Keep this many."""
     share: Callable[[Settings], float]
     """Of those, keep the fewest that hold this share of their weight."""
+    rough_share: Callable[[float, float, float], float]
+    """The weighting's weight as a float32 fraction of the highest, to a part in 10^6 and by the quickest means."""
     floor: Callable[[Settings, float], float]
-    """And keep no score under this float64, given the row's highest."""
+    """Keep no score under this float64, given the row's highest."""
 
 
 class Choice(RowDraw):

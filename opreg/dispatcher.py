@@ -64,10 +64,10 @@ def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
         try:
             for value in inputs:
                 kind = type(value)
-                signature.append(kind if kind is float or kind is int else signature_by_type[kind](value))
+                signature.append(
+                    kind if kind is float or kind is int or value is None else signature_by_type[kind](value)
+                )
         except (KeyError, SpecError):
-            values = []
-        if not values:
             # Lists, other numbers, other producers, a type's first call, and errors, which need the argument's name.
             admitted = [admit(name, value) for name, value in zip(_parameters(op)[1], inputs, strict=True)]
             values, signature[3:] = [each[0] for each in admitted], [each[2] for each in admitted]

@@ -55,6 +55,8 @@ def main():
         single, double = (mp.chebyfit(function, interval, n) for n in terms)
         print(f"# {meaning}")
         print(f"{name} = by_precision({literals(single, np.float32)}, {literals(double, np.float64)})")
+    print("# (2^r - 1) / r for |r| <= 1/2, in float32")
+    print(f"EXP2 = {literals(mp.chebyfit(lambda r: mp.expm1(r * mp.log(2)) / r, (-0.5, 0.5001), 5), np.float32)}")
     # Only half-integers occur, so interpolate at some of those.
     nodes = [1 / mp.mpf(y) ** 2 for y in (1.5, 2.5, 3.5, 10.5)]
     powers = mp.matrix([[z**k for k in (3, 2, 1, 0)] for z in nodes])

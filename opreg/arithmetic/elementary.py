@@ -2,9 +2,9 @@
 
 from math import inf
 
-from opreg.arithmetic.coefficients import COSINE, EXP, LOG, SINE
+from opreg.arithmetic.coefficients import COSINE, EXP, EXP2, LOG, SINE
 from opreg.arithmetic.precision import by_precision, double, single
-from opreg.arithmetic.primitives import f32, fma, from_bits, polynomial, real, signed, to_bits
+from opreg.arithmetic.primitives import f32, fma, from_bits, maximum, polynomial, real, signed, to_bits
 
 FRACTION_BITS = by_precision(23, 52)
 EXPONENT_BIAS = by_precision(127, 1023)
@@ -97,6 +97,16 @@ def exp(x: float) -> float:
     """exp(x) where that is finite. Results below the normal range, and NaN, give 0."""
     fraction, n = exp_parts(x)
     return fraction * power_of_two(n) if x > LOG_SMALLEST_NORMAL else 0.0
+
+
+@single
+def lifted_exp2(x: float, lift: int) -> float:
+    """2^(x + lift) for x <= 0 and a lift from 0 to 100, to 3 parts in 10^7. Under -125, and for NaN, x is -125."""
+    x = maximum(-125.0, x)
+    rounder = ROUNDER + real(lift)
+    rounded = x + rounder
+    r = x - (rounded - rounder)
+    return from_bits(signed(to_bits(fma(polynomial(r, EXP2), r, 1.0)) + signed(to_bits(rounded) << FRACTION_BITS)))
 
 
 def single_rough_exp(x: float) -> float:

@@ -7,7 +7,7 @@ put through again. With an even number of columns the shifts generate every perm
 
 from typing import NamedTuple
 
-from opreg.arithmetic.primitives import i32, i64, u32, u64, wide_product
+from opreg.arithmetic.primitives import i64, u32, u64, wide_product
 
 SMALLEST = 129
 """A smaller grid mixes slowly, and its few numbers are better swapped one by one."""
@@ -36,15 +36,16 @@ def _hash(x: int, step: int, secret: Secret) -> int:
 
 
 def _shift_row(row: int, column: int, turn: int, sign: int, secret: Secret, grid: Grid) -> int:
-    shift = u32(_hash(row, 2 * turn, secret) >> u32(u32(32 - grid[0]) & u32(31)))
-    return u32(u32(column + u32(sign) * shift) & u32((1 << grid[0]) - 1))
+    mixed = _hash(row, 2 * turn, secret)
+    return u32(u32(column + u32(sign) * u32(mixed ^ u32(mixed >> 16))) & u32((1 << grid[0]) - 1))
 
 
 def _shift_column(row: int, column: int, turn: int, sign: int, secret: Secret, grid: Grid) -> int:
     rows = u32(grid[1])
     shift = u32(wide_product(rows, u64(_hash(column, 2 * turn + 1, secret)))[0])
-    moved = i32(row + shift - rows) if sign > 0 else i32(row - shift)
-    return u32(moved + (i32(moved >> 31) & i32(rows)))
+    # Of a sum and its neighbour a whole turn away, the one in range is the smaller as an unsigned number.
+    moved = u32(row + u32(sign) * shift)
+    return u32(min(moved, u32(moved - u32(sign) * rows)))
 
 
 def forward_round(row: int, column: int, turn: int, secret: Secret, grid: Grid) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from opreg.arithmetic.precision import DOUBLE, SINGLE, Precision, at, double
+from opreg.arithmetic.precision import DOUBLE, SINGLE, Precision, double
 from opreg.arithmetic.primitives import (
     f32,
     f64,
@@ -17,7 +17,6 @@ from opreg.arithmetic.primitives import (
     i16,
     i32,
     i64,
-    real,
     select,
     u64,
 )
@@ -70,7 +69,8 @@ def exact_precision(dtype: DType) -> Precision:
 def decoder(dtype: DType, precision: Precision) -> Callable[[int], float]:
     """From bits to a float of this precision."""
     widen = _FLOAT_CODECS[dtype][1] if dtype.kind == "float" else u64 if dtype is UINT64 else whole_decoder(dtype)
-    return at(precision, lambda bits: real(widen(bits)))
+    cast = f64 if precision is DOUBLE else f32
+    return double(lambda bits: cast(widen(bits)))
 
 
 def real_decoder(dtype: DType) -> Callable[[int], float]:

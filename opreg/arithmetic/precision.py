@@ -42,6 +42,10 @@ class Pinned:
         return self.function(*args)
 
 
+class Kit:
+    """An object whose attributes compiled code may name, as `kit.function(...)`. They are fixed when it is linked."""
+
+
 def by_precision(single: T, double: T) -> T:
     """A constant, cast or function that differs between the precisions. It has a value only in compiled code."""
     return cast(T, Choice((single, double)))

@@ -5,10 +5,10 @@ from typing import Annotated, Self, Unpack
 
 from pydantic import model_validator
 
-from opreg.arithmetic.elementary import exp, log_quotient
+from opreg.arithmetic.elementary import LOG2_E, lifted_exp2, log_quotient
 from opreg.arithmetic.precision import double, single
 from opreg.arithmetic.primitives import f32, f64, from_bits, nan_to_inf, select, signed, to_bits
-from opreg.choices import Choice, Weighting
+from opreg.choices import WEIGHT_BITS, Choice, Weighting
 from opreg.dispatcher import invoke
 from opreg.draws import Array, Count, DrawOptions
 from opreg.loading import register_op
@@ -18,7 +18,7 @@ from opreg.tensor import Shape
 # A float64 difference of two float32 values rounds to their float32 difference, so the dtype has no part in this.
 LOGITS = Weighting(
     admit=nan_to_inf,
-    ratio=single(lambda logit, peak, scale: exp(f32(logit - peak) * scale)),
+    weight=single(lambda logit, peak, scale: lifted_exp2(f32(logit - peak) * (scale * LOG2_E), WEIGHT_BITS)),
     log_ratio=lambda logit, peak: f32(logit - peak),
     requirement="finite or -inf",
     allows=lambda logits: logits < inf,
@@ -33,15 +33,15 @@ def _admit_weight(weight: float) -> float:
 
 
 @double
-def _weight_ratio(weight: float, peak: float, scale: float) -> float:
+def _rescale(weight: float, peak: float, scale: float) -> float:
     # The lift keeps the reciprocal finite and normal. Both are the same for a whole loop.
     lift = select(f64(peak) < 1.0, 2.0**500, 2.0**-500)
-    return f64(weight) * lift * select(peak > 0.0, 1.0 / (f64(peak) * lift), 0.0)
+    return f64(weight) * lift * select(peak > 0.0, f64(1 << WEIGHT_BITS) / (f64(peak) * lift), 0.0)
 
 
 WEIGHTS = Weighting(
     admit=_admit_weight,
-    ratio=_weight_ratio,
+    weight=_rescale,
     log_ratio=lambda weight, peak: log_quotient(f64(weight), f64(peak)),
     requirement="finite and not negative",
     allows=lambda weights: (weights >= 0) & (weights < inf),

@@ -23,5 +23,5 @@ class Permutation(Ordering):
 
 
 def permutation(n: int, **options: Unpack[PermutationOptions]) -> Array:
-    """The numbers from 0 to n - 1 in a random order. With `region`, one slice of it, at the cost of that slice alone."""
+    """The numbers from 0 to n - 1 in a random order. With `region`, one slice, at the cost of that slice alone."""
     return invoke("permutation", (), {"n": n, **options})

@@ -3,9 +3,9 @@
 from math import inf
 from typing import Annotated, Unpack
 
-from opreg.arithmetic.elementary import log_product
+from opreg.arithmetic.elementary import log_product, rough_exp
 from opreg.arithmetic.precision import double, single
-from opreg.arithmetic.primitives import f64, maximum, select
+from opreg.arithmetic.primitives import f32, f64, maximum, select
 from opreg.choices import Choice, Filters, Settings, Weighting
 from opreg.dispatcher import invoke
 from opreg.draws import Array, DrawOptions
@@ -36,6 +36,7 @@ class SampleLogits(Choice):
         scale=single(lambda settings: coldness(abs(settings[TEMPERATURE]))),
         count=lambda settings: select(settings[TEMPERATURE] > 0.0, settings[TOP_K], 1),
         share=lambda settings: settings[TOP_P],
+        rough_share=single(lambda logit, peak, scale: rough_exp(f32(logit - peak) * scale)),
         floor=_floor,
     )
     logits: Annotated[Operand, Input(min_rank=1)]

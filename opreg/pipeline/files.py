@@ -51,8 +51,8 @@ def transfer(array: HostArray, held: Output, placement: Placement) -> Any:
 
 def to_host(array: Any) -> HostArray:
     """A NumPy or CuPy result as a NumPy array."""
-    if isinstance(array, np.ndarray):
-        return array
+    if isinstance(array, np.ndarray | np.generic):
+        return np.asarray(array)
     host: HostArray = array.view(f"u{array.itemsize}").get().view(array.dtype)
     return host
 

@@ -89,12 +89,13 @@ def _accessors(size: int) -> dict[Any, Any]:
 
 
 def _mover(size: int) -> Any:
-    kind = ir.IntType(8 * size).as_pointer()
+    kind = ir.IntType(8 * size)
 
-    def move(builder: Any, target: Any, source: Any) -> None:
-        builder.store(builder.load(builder.inttoptr(source, kind), align=1), builder.inttoptr(target, kind), align=1)
+    def move(builder: Any, target: Any, i: Any, source: Any, j: Any) -> None:
+        bits = builder.load(_pointer(builder, kind, source, j), align=1)
+        builder.store(bits, _pointer(builder, kind, target, i), align=1)
 
-    return _fixed(types.none, (types.int64, types.int64), move)
+    return _fixed(types.none, (types.int64,) * 4, move)
 
 
 def _high_product(builder: Any, a: Any, b: Any) -> Any:

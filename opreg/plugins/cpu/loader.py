@@ -33,7 +33,13 @@ def processor() -> tuple[str, str, str]:
     llvm.initialize_native_asmprinter()
     name = os.environ.get("NUMBA_CPU_NAME")
     features = os.environ.get("NUMBA_CPU_FEATURES", "" if name else llvm.get_host_cpu_features().flatten())
-    return llvm.get_process_triple(), name or llvm.get_host_cpu_name(), features
+    name = name or llvm.get_host_cpu_name()
+    # AMD's gather and scatter instructions are slower than the same loads and stores one at a time.
+    return (
+        llvm.get_process_triple(),
+        name,
+        features + ",+prefer-no-gather,+prefer-no-scatter" * name.startswith("znver"),
+    )
 
 
 def target_machine() -> llvm.TargetMachine:

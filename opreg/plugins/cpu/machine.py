@@ -1,7 +1,6 @@
 """Launching the row ops on the CPU."""
 
 import ctypes
-import math
 import struct
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -14,11 +13,11 @@ from opreg.plugins.cpu import loader
 from opreg.plugins.cpu.natives import SCRATCH_BYTES
 from opreg.plugins.cpu.sweeps import HELD, MOST_TILE_ROWS, sweep_driver
 from opreg.plugins.cpu.team import TEAM, one_by_one, row_entry_point
-from opreg.plugins.cpu.tiles import LANES, round_up
+from opreg.plugins.cpu.tiles import LANES
 from opreg.plugins.shared.cache import load_once
 from opreg.plugins.shared.rows.machine import Body, Job, Launch
 from opreg.plugins.shared.rows.sweeping import FLOAT_KINDS, Sweeping
-from opreg.plugins.shared.rows.walk import BACKEND_SLOTS, FIRST, OUT, PART, POSITION, SECOND, RowWalk
+from opreg.plugins.shared.rows.walk import BACKEND_SLOTS, FIRST, OUT, PART, POSITION, SECOND, SPACE_BYTES, RowWalk
 from opreg.plugins.shared.walk import CALLS, SEED, Mode
 from opreg.tensor import CPU, Layout
 from opreg.threads import get_num_threads, run_together
@@ -32,8 +31,8 @@ LONGEST_ROW, LONGEST_COLUMN, SMALL_TILE = 1 << 17, 1 << 12, 1 << 12
 
 
 @load_once
-def _load_job(build: Callable[..., Body], *variant: Hashable) -> Callable[[bytes], int]:
-    return loader.load(row_entry_point(one_by_one(build(TEAM, *variant))))
+def _load_job(straight: bool, build: Callable[..., Body], *variant: Hashable) -> Callable[[bytes], int]:
+    return loader.load(row_entry_point(one_by_one(build(TEAM, *variant), straight)))
 
 
 @load_once
@@ -42,10 +41,17 @@ def _load_sweeps(*variant: Any) -> Callable[[bytes], int]:
 
 
 def _launch(
-    entry: Callable[[bytes], int], walk: RowWalk, extras: Sequence[int], workspace: int, work: int, tile: int = 1
+    entry: Callable[[bytes], int],
+    walk: RowWalk,
+    extras: Sequence[int],
+    space_bytes: int,
+    bulk: int,
+    work: int,
+    tile: int = 1,
 ) -> Launch:
     """`work` is for each item, and a thread takes a multiple of `tile` items."""
-    items, pack, fixed = walk.items, walk.packer.pack, walk.fixed_slots(extras, {})
+    items, pack, fixed = walk.items, walk.packer.pack, walk.fixed_slots(extras, {SPACE_BYTES: space_bytes})
+    workspace = space_bytes + bulk
     cursor_at = BACKEND_SLOTS - POSITION
     before, after = (struct.pack(f"={len(part)}q", *part) for part in (fixed[:cursor_at], fixed[cursor_at + 2 :]))
     alone = before + struct.pack("=2q", 0, items) + after
@@ -57,14 +63,14 @@ def _launch(
 
     def launch(ctx: Context, operands: Sequence[Any], scratch: Any) -> int:
         if most_threads < 2 or (threads := min(most_threads, get_num_threads())) < 2:
-            memory, space = allocate()
+            _memory, space = allocate()
             return entry(pack(ctx.offset, ctx.seed, ctx.calls, *operands, scratch, space) + alone)
         cursor, chunk = ctypes.c_int64(), min(max(items // (threads * CHUNKS_PER_THREAD), 1), longest_chunk)
         shared = before + struct.pack("=2q", ctypes.addressof(cursor), -(-chunk // tile) * tile) + after
 
         # If the caller is interrupted, helpers run on, so they hold the memory that they use.
         def work(keep: object = cursor) -> int:
-            memory, space = allocate()
+            _memory, space = allocate()
             return entry(pack(ctx.offset, ctx.seed, ctx.calls, *operands, scratch, space) + shared)
 
         return min(run_together(work, threads))
@@ -74,7 +80,7 @@ def _launch(
 
 def _axis_across(sweeping: Sweeping, walk: RowWalk) -> int | None:
     """The batch's axis along which vectors should lie, if any."""
-    axes = [axis for axis in range(walk.rank) if walk.shape[axis] >= NARROW and walk.stride(FIRST, axis)]
+    axes = [axis for axis in range(walk.rank) if walk.shape[axis] >= NARROW // 2 and walk.stride(FIRST, axis)]
     nearest = min(axes, key=lambda axis: abs(walk.stride(FIRST, axis)), default=None)
     if walk.width <= NARROW:
         return walk.shape.index(max(walk.shape)) if nearest is None or walk.shape[nearest] < LANES else nearest
@@ -85,37 +91,41 @@ def _axis_across(sweeping: Sweeping, walk: RowWalk) -> int | None:
 
 
 class CpuMachine:
-    widest_move, aligned_moves = 8, False
+    crews, widest_move, aligned_moves = 1, 8, False
 
     def __init__(self, call: Call) -> None:
         pass
 
     def launch_job(self, job: Job, check: bool) -> Launch:
-        return _launch(_load_job(job.build, *job.variant), job.walk, job.extras, job.workspace, job.work)
+        return _launch(
+            _load_job(job.straight, job.build, *job.variant),
+            job.walk,
+            job.extras,
+            job.workspace,
+            job.bulk,
+            job.work,
+            LANES if job.straight else 1,
+        )
 
     def piece_length(self, sweeping: Sweeping, walk: RowWalk) -> int:
         longest = LONGEST_ROW if _axis_across(sweeping, walk) is None else LONGEST_COLUMN
-        # Each piece merges the totals of all, so there must be fewer pieces than each has classes.
-        return walk.width if walk.width <= longest else max(longest // 2, 4 * round_up(math.isqrt(walk.width)))
+        return walk.width if walk.width <= longest else longest // 2
 
     def launch_sweeps(self, sweeping: Sweeping, walk: RowWalk, piece: int, check: bool) -> Launch:
         axis, pieces = _axis_across(sweeping, walk), -(-walk.width // piece)
         walk = (walk if axis is None else walk.innermost(axis)).in_parts(pieces, outermost=axis is not None)
-        slots, padded = [FIRST, OUT, *[SECOND] * (sweeping.inputs == 2)], -(-piece // 4) * 4
+        slots, size = [FIRST, OUT, *[SECOND] * (sweeping.inputs == 2)], FLOAT_KINDS[sweeping.precision].size
+        padded = -(-piece // sweeping.group) * sweeping.group
         if axis is None:
             dense = [slot for slot in slots if walk.access[slot].mode is Mode.DENSE]
-            # One run of Philox blocks serves a tile.
-            in_one_run = [walk.stride(slot, -1) for slot in (SEED, CALLS, POSITION, PART)] == [0, 0, 1, 0]
-            rows = max(SMALL_TILE // 4 // padded, 1) if in_one_run else 1
-            held, noise = padded, rows * padded + 4 * LANES
+            rows = min(max(SMALL_TILE // padded, 1), MOST_TILE_ROWS) if pieces == 1 else 1
         else:
             dense = [slot for slot in slots if walk.stride(slot, -1) == walk.access[slot].dtype.itemsize]
-            rows = min(max(SMALL_TILE // padded // LANES, 1) * LANES, MOST_TILE_ROWS, walk.shape[-1])
-            held = noise = rows * padded
-        size, wide_size = (FLOAT_KINDS[precision].size for precision in (sweeping.precision, sweeping.wide))
-        wide_at = HELD + 64 * -(-held * size // 64)
-        noise_at = wide_at + 64 * -(-held * wide_size // 64) * (wide_size != size)
+            rows = min(max(SMALL_TILE // padded // LANES, 2) * LANES, MOST_TILE_ROWS, walk.shape[-1])
+        line, held = size * (padded if axis is None else rows), 64 * -(-rows * padded * size // 64)
+        one_run = [walk.stride(slot, -1) for slot in (SEED, CALLS, POSITION, PART)] == [0, 0, 1, 0]
         noisy = sweeping.law.noise is not None
         entry = _load_sweeps(sweeping, walk.rank, axis is not None, frozenset(dense))
-        extras, work = (piece, pieces, pieces, rows, wide_at, noise_at), (piece + NARROW) * (6 if noisy else 2)
-        return _launch(entry, walk, extras, noise_at + noise * size * noisy, work, rows)
+        extras, work = (piece, rows, line, HELD + held, one_run), (piece + NARROW) * (6 if noisy else 2)
+        # The noise may run a few vectors past its end.
+        return _launch(entry, walk, extras, HELD + held + (held + 16 * LANES) * noisy, 0, work, rows)

@@ -6,9 +6,9 @@ from typing import Any
 from opreg.plugins.cpu.natives import as_slots, masked, scratch, whole_vectors
 from opreg.plugins.cpu.tiles import LANES, entry_point
 from opreg.plugins.shared.division import Arguments
-from opreg.plugins.shared.rows.machine import Body, Combine, Fold, Step, Team
+from opreg.plugins.shared.rows.machine import Body, Combine, Fold, Loop, Step, Team
 from opreg.plugins.shared.rows.tables import cell, poke
-from opreg.plugins.shared.rows.walk import BACKEND_SLOTS, ITEMS, WORKSPACE
+from opreg.plugins.shared.rows.walk import BACKEND_SLOTS, ITEMS, SPACE_BYTES, WORKSPACE
 from opreg.plugins.shared.walk import NO_FAULT
 
 Items = Callable[[Arguments, int, int, int], int]
@@ -25,9 +25,9 @@ def _short_fold(step: Step, combine: Combine) -> Fold:
     return fold
 
 
-def _fold(step: Step, combine: Combine, heavy: bool = False) -> Fold:
+def _fold(step: Step, combine: Combine, loop: Loop) -> Fold:
     rest = _short_fold(step, combine)
-    if heavy:
+    if loop is Loop.BRIEF:
         return rest
 
     @whole_vectors
@@ -53,15 +53,29 @@ def _same(value: Any) -> Any:
 
 
 TEAM = Team(
-    1, lambda: 0, lambda seat: None, lambda: None, _fold, _short_fold, lambda combine: _same, _same, _same, _count_up
+    lanes=1,
+    lane=lambda: 0,
+    sync=lambda seat: None,
+    sync_crew=lambda: None,
+    share_fold=_fold,
+    own_fold=_short_fold,
+    across=lambda combine: _same,
+    prefix=_same,
+    from_last_lane=_same,
+    count_up=_count_up,
+    foresee=lambda address, length: None,
 )
 
 
-def one_by_one(body: Body) -> Items:
+def one_by_one(body: Body, straight: bool) -> Items:
+    if straight:
+        fold = _short_fold(lambda args, item: body(args, (0, 0, 0, 0, 0, 0), item), lambda a, b: min(a, b))
+        return lambda args, space, start, stop: fold(args, start, stop, NO_FAULT)
+
     def items(args: Arguments, space: int, start: int, stop: int) -> int:
         fault = NO_FAULT
         for item in range(start, stop):
-            fault = min(fault, body(args, (0, 0, space, 0, 0), item))
+            fault = min(fault, body(args, (0, 0, space, space + args[SPACE_BYTES], 0, 0), item))
         return fault
 
     return items

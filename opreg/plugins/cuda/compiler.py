@@ -40,8 +40,8 @@ def _link(code: bytes, capability: tuple[int, int], target: str) -> bytes:
     # Linking here is the one way to say -fma=0: a product fused into a later sum rounds differently from the CPU's.
     options = ["-arch=sm_{}{}".format(*capability), "-lto", "-fma=0", *["-ptx"] * (target == "ptx")]
     if nvjitlink.version()[0] in (12, 13):
-        # Otherwise it saves registers, of which these kernels have plenty, by recomputing loop invariants.
-        options += ["-Xnvvm=-Xllc", "-Xnvvm=-do-remat=0"]
+        # Otherwise it recomputes loop invariants to save registers, and unrolls loops that seldom repeat.
+        options += ["-Xnvvm=-Xllc", "-Xnvvm=-do-remat=0", "-Xnvvm=-Xopt", "-Xnvvm=-unroll-runtime=false"]
     linker = nvjitlink.create(len(options), options)
     try:
         nvjitlink.add_data(linker, nvjitlink.InputType.LTOIR, code, len(code), "kernel")

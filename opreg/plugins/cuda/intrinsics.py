@@ -1,6 +1,5 @@
 """The primitives, as MLIR operations and single PTX instructions."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -67,6 +66,7 @@ def _instruction(arity: int, signature: Callable[..., Any], emit: Callable[..., 
         1: lambda typing, a: typed(a),
         2: lambda typing, a, b: typed(a, b),
         3: lambda typing, a, b, c: typed(a, b, c),
+        4: lambda typing, a, b, c, d: typed(a, b, c, d),
         5: lambda typing, a, b, c, d, e: typed(a, b, c, d, e),
     }
     return intrinsic(by_arity[arity])
@@ -150,16 +150,29 @@ def _opaque(kind: Any, x: Any) -> Any:
     return llvm.inline_asm(_mlir_type(i64), [x], "mov.b64 $0, $1;", "=l,l", has_side_effects=True)
 
 
+def _address(size: int, first: Any, index: Any) -> Any:
+    return arith.addi(first, arith.muli(index, _constant(i64, size)))
+
+
 def _pointer(size: int, address: Any, index: Any, space: str) -> Any:
-    return llvm.inttoptr(ir.Type.parse(space), arith.addi(address, arith.muli(index, _constant(i64, size))))
+    return llvm.inttoptr(ir.Type.parse(space), _address(size, address, index))
 
 
-def _accessors(size: int, load: Any, store: Any, space: str) -> dict[Any, Any]:
-    kind, where = SIGNED[size], functools.partial(_pointer, size, space=space)
-    return {
-        load[size]: _fixed(kind, (i64, i64), lambda _, at, i: llvm.load(_mlir_type(kind), where(at, i))),
-        store[size]: _fixed(types.none, (i64, i64, kind), lambda _, at, i, x: llvm.store(x, where(at, i))),
-    }
+def _loader(size: int) -> Any:
+    # No kernel writes what it LOADs. The read-only path tells the assembler that it may start before earlier stores.
+    held, text = SIGNED[max(size, 2)], f"ld.global.nc.s{8 * size} $0, [$1];"
+    return _fixed(
+        SIGNED[size], (i64, i64), lambda kind, at, i: _convert(_assemble(text, held, _address(size, at, i)), held, kind)
+    )
+
+
+def _peeker(size: int) -> Any:
+    kind = SIGNED[size]
+    return _fixed(kind, (i64, i64), lambda _, at, i: llvm.load(_mlir_type(kind), _pointer(size, at, i, ANY_SPACE)))
+
+
+def _storer(size: int, space: str) -> Any:
+    return _fixed(types.none, (i64, i64, SIGNED[size]), lambda _, at, i, x: llvm.store(x, _pointer(size, at, i, space)))
 
 
 def _group_loader(size: int) -> Any:
@@ -173,15 +186,27 @@ def _group_loader(size: int) -> Any:
     return _fixed(types.UniTuple(SIGNED[size], 4), (i64,), emit)
 
 
+def _guarded_loader(size: int) -> Any:
+    held = SIGNED[max(size, 2)]
+    text = (
+        f"{{ .reg .pred p; setp.ne.s32 p, $1, 0; mov.b{held.bitwidth} $0, 0; @p ld.global.nc.s{8 * size} $0, [$2]; }}"
+    )
+
+    def emit(kind: Any, condition: Any, address: Any) -> Any:
+        operands = [arith.extui(_mlir_type(i32), condition), address]
+        return _convert(llvm.inline_asm(_mlir_type(held), operands, text, f"=&{REGISTERS[held]},r,l"), held, kind)
+
+    return _fixed(SIGNED[size], (types.boolean, i64), emit)
+
+
 def _mover(size: int) -> Any:
-    # The read-only path tells the assembler that it may start this load before earlier stores.
     kind, registers = ("v2.b64", "{a, b}") if size == 16 else (f"b{8 * size}", "a")
     declare = f".reg .b{min(max(8 * size, 16), 64)} a, b;"
-    return _ptx(
-        f"{{ {declare} ld.global.nc.{kind} {registers}, [$1]; st.global.{kind} [$0], {registers}; }}",
+    text = f"{{ {declare} ld.global.nc.{kind} {registers}, [$1]; st.global.{kind} [$0], {registers}; }}"
+    return _fixed(
         types.none,
-        i64,
-        i64,
+        (i64,) * 4,
+        lambda none, target, i, source, j: _assemble(text, none, _address(size, target, i), _address(size, source, j)),
     )
 
 
@@ -211,7 +236,7 @@ def _wide_product(factor: int, x: int) -> tuple[int, int]:
 
 
 def replacements(capability: tuple[int, int]) -> dict[Any, Any]:
-    table = {
+    table: dict[Any, Any] = {
         primitives.float16_bits: _ptx("cvt.rn.f16.f32 $0, $1;", i16, f32),
         primitives.float32_bits: _bitcast(i32, f32),
         primitives.float64_bits: _bitcast(i64, f64),
@@ -247,6 +272,7 @@ def replacements(capability: tuple[int, int]) -> dict[Any, Any]:
         natives.count_up: _ptx("atom.add.u32 $0, [$1], 1;", i32, i64, volatile=True),
         natives.fence: _ptx("fence.acq_rel.gpu;", types.none, volatile=True),
         natives.load_fresh: _ptx("ld.relaxed.gpu.global.s32 $0, [$1];", i32, i64, volatile=True),
+        natives.no_unrolling: _ptx('.pragma "nounroll";', types.none),
         natives.opaque: _fixed(i64, (i64,), _opaque),
         natives.prefetch: _ptx("prefetch.global.L2 [$0];", types.none, i64),
         primitives.high_product: _ptx("mul.hi.u64 $0, $1, $2;", i64, i64, i64),
@@ -254,9 +280,12 @@ def replacements(capability: tuple[int, int]) -> dict[Any, Any]:
         natives.STORE_GROUP[2]: _ptx("st.global.v4.b16 [$0], {$1, $2, $3, $4};", types.none, i64, *[i16] * 4),
         natives.STORE_GROUP[4]: _ptx("st.global.v4.b32 [$0], {$1, $2, $3, $4};", types.none, i64, *[i32] * 4),
         natives.STORE_GROUP[8]: _ptx("st.global.v2.b64 [$0], {$1, $2};", types.none, i64, *[i64] * 4),
-        **{native: code for size in LOAD for native, code in _accessors(size, LOAD, STORE, GLOBAL).items()},
-        **{native: code for size in PEEK for native, code in _accessors(size, PEEK, POKE, ANY_SPACE).items()},
+        **{native: _loader(size) for size, native in LOAD.items()},
+        **{native: _peeker(size) for size, native in PEEK.items()},
+        **{native: _storer(size, GLOBAL) for size, native in STORE.items()},
+        **{native: _storer(size, ANY_SPACE) for size, native in POKE.items()},
         **{native: _group_loader(size) for size, native in natives.LOAD_GROUP.items()},
+        **{native: _guarded_loader(size) for size, native in natives.LOAD_IF.items()},
         **{native: _mover(size) for size, native in MOVE.items()},
     }
     if capability >= (8, 0):

@@ -8,8 +8,9 @@ from opreg.context import Call, Context
 from opreg.dtypes import UINT8
 from opreg.plugins.cuda import loader, tiling
 from opreg.plugins.cuda.grids import LARGEST_BLOCK
+from opreg.plugins.cuda.staffing import WARPS_PER_MULTIPROCESSOR, staff
 from opreg.plugins.cuda.sweeps import Shape, sweep_kernel
-from opreg.plugins.cuda.team import staff, team_kernel, team_of
+from opreg.plugins.cuda.team import team_kernel, team_of
 from opreg.plugins.shared.cache import load_once
 from opreg.plugins.shared.rows.machine import Body, Job, Launch
 from opreg.plugins.shared.rows.sweeping import Sweeping
@@ -19,9 +20,9 @@ from opreg.tensor import Layout
 
 @load_once
 def _load_job(
-    device: int, rank: int, lanes: int, one_crew: bool, build: Callable[..., Body], *variant: Hashable
+    device: int, rank: int, lanes: int, one_crew: bool, repeats: bool, build: Callable[..., Body], *variant: Hashable
 ) -> int:
-    kernel = team_kernel(build(team_of(lanes, one_crew), *variant), lanes, one_crew)
+    kernel = team_kernel(build(team_of(lanes, one_crew), *variant), lanes, one_crew, repeats)
     return loader.load(kernel, AXES + rank * AXIS_SLOTS, device, LARGEST_BLOCK)
 
 
@@ -36,10 +37,19 @@ class CudaMachine:
 
     def __init__(self, call: Call) -> None:
         self._call, self._device, self._limits = call, call.device.id, loader.limits(call.device.id)
+        self.crews = self._limits.multiprocessors * WARPS_PER_MULTIPROCESSOR
 
     def launch_job(self, job: Job, check: bool) -> Launch:
         walk, staffing = job.walk, staff(job, self._limits)
-        handle = _load_job(self._device, walk.rank, staffing.lanes, staffing.one_crew, job.build, *job.variant)
+        handle = _load_job(
+            self._device,
+            walk.rank,
+            staffing.lanes,
+            staffing.one_crew,
+            staffing.teams < walk.items,
+            job.build,
+            *job.variant,
+        )
         fixed, cleared = walk.fixed_slots(job.extras, staffing.slots), staffing.cleared
         start = loader.Launcher(handle, self._device, staffing.grid, walk.packer, fixed, BACKEND_SLOTS).launch
         if not staffing.allocated:

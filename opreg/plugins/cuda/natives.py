@@ -23,6 +23,8 @@ STORE_GROUP = {size: Native(f"store_group{8 * size}") for size in (2, 4, 8)}
 """(address, a, b, c, d): one aligned store of four elements, or of the first two if they are 8 bytes each."""
 LOAD_GROUP = {size: Native(f"load_group{8 * size}") for size in (2, 4, 8)}
 """(address) -> four elements from one aligned load, or two 8-byte ones, twice."""
+LOAD_IF = {size: Native(f"load_if{8 * size}") for size in (1, 2, 4, 8)}
+"""(condition, address) -> the element there, or 0 with no access and no branch."""
 shared_memory = Native("shared_memory")
 """() -> the address of the block's shared memory, for PEEK and POKE. A kernel calls it once."""
 sync_block = Native("sync_block")
@@ -40,7 +42,9 @@ fence = Native("fence")
 """Orders this thread's reads and writes as the whole device sees them."""
 load_fresh = Native("load_fresh")
 """(address) -> an int32 that another block writes."""
+no_unrolling = Native("no_unrolling")
+"""Tells the assembler to leave alone the loop whose body starts with it."""
 opaque = Native("opaque")
-"""(int64) -> the same. The compiler cannot see through it, and so neither hoists what uses it nor unrolls by it."""
+"""(int64) -> the same. The compiler cannot see through it, and so does not hoist what uses it."""
 prefetch = Native("prefetch")
 """(address): start to bring its line into the second-level cache."""

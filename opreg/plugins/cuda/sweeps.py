@@ -10,6 +10,7 @@ from opreg.arithmetic.philox import philox
 from opreg.arithmetic.primitives import i32, i64, select, u32
 from opreg.plugins.cuda.natives import (
     LOAD_GROUP,
+    LOAD_IF,
     STORE_GROUP,
     WARP,
     block_index,
@@ -19,11 +20,11 @@ from opreg.plugins.cuda.natives import (
     sync_block,
     thread_index,
 )
-from opreg.plugins.cuda.team import WARP_BITS, across_lanes, lane_mask, report
+from opreg.plugins.cuda.team import CACHE_LINE, WARP_BITS, across_lanes, lane_mask, report
 from opreg.plugins.shared.division import Arguments
-from opreg.plugins.shared.memory import LOAD, STORE
+from opreg.plugins.shared.memory import STORE
 from opreg.plugins.shared.rows.settings import key_locator
-from opreg.plugins.shared.rows.sweeping import PARTS, PIECE, PIECES, SUMMARY_BYTES, Stage, Sweeping, in_turn
+from opreg.plugins.shared.rows.sweeping import PIECE, Stage, Summaries, Sweeping, in_turn
 from opreg.plugins.shared.rows.walk import (
     EXTRAS,
     FIRST,
@@ -33,8 +34,6 @@ from opreg.plugins.shared.rows.walk import (
     OUT_STEP,
     PART,
     POSITION,
-    ROW,
-    SCRATCH,
     SECOND,
     SECOND_STEP,
     TAG,
@@ -42,16 +41,16 @@ from opreg.plugins.shared.rows.walk import (
     WIDTH,
     locator,
 )
-from opreg.plugins.shared.walk import NO_FAULT, Mode
+from opreg.plugins.shared.walk import Mode
 from opreg.softmaxes import Totals
 
-ROW_BITS, AHEAD = range(EXTRAS + 3, EXTRAS + 5)
+ROW_BITS, AHEAD = range(EXTRAS + 1, EXTRAS + 3)
 """After a softmax's extras: a block takes 2^ROW_BITS rows where it lies across them; and which item to prefetch."""
 WARP_TOTALS, ROW_TOTALS, THREAD_TOTALS = 0, 5 * 8 * WARP, 5 * 8 * WARP + 8 * 128
 """In shared memory. The last two are only for a block that lies across rows."""
 MEMBER, TEAM, SHARED, OWN_ROW = range(4)
 Seat = tuple[int, int, int, int]
-"""The thread's int32 place in its team, the team's size, the block's shared memory, and the team's place in the block."""
+"""The thread's int32 place in its team, the team's size, the block's shared memory, and the team's place in it."""
 Place = tuple[Seat, int, int, tuple[int, int, int]]
 """A seat; the piece's int32 start and length; and Philox's seed, block and subsequence for its start."""
 
@@ -76,7 +75,7 @@ def shared_bytes(shape: Shape, threads: int) -> int:
 
 
 def _team_total(shape: Shape, stage: Stage) -> Callable[[Any, Seat], Any]:
-    combine, nothing, (_, _, load, store) = stage.combine, stage.nothing, stage.total
+    combine, nothing, load, store = stage.combine, stage.nothing, stage.total.load, stage.total.store
     across, warp_totals = across_lanes(shape.lanes, lane_mask(WARP), combine), WARP_TOTALS + 8 * WARP * stage.sweep.slot
 
     def over_warps(value: Any, seat: Seat, first_warp: int) -> Any:
@@ -154,15 +153,18 @@ class _Groups:
         """With no branch, so that all of a thread's loads are in flight together."""
         (decode, padding), itemsize = self.sweeping.decoder(slot), self.sweeping.access[slot].dtype.itemsize
         first_index, (b, c, d), address_of = self.first_index, self.offsets, self._addresser(slot)
-        load, load_group = LOAD[itemsize], LOAD_GROUP.get(itemsize)
+        load_if, load_group = LOAD_IF[itemsize], LOAD_GROUP.get(itemsize)
 
-        def one(state: tuple[Place, int, int], i: int) -> float:
-            inside = i < state[0][2]
-            return select(inside, decode(load(address_of(state[1], state[2], select(inside, i, i32(0))), 0)), padding())
+        def one(state: tuple[Place, int, int], i: int, further: int) -> float:
+            inside, address = (
+                i32(i + further) < state[0][2],
+                address_of(address_of(state[1], state[2], i), state[2], further),
+            )
+            return select(inside, decode(load_if(inside, address)), padding())
 
         def each(state: tuple[Place, int, int], group: int) -> Any:
             i = first_index(state[0][0], group)
-            return one(state, i), one(state, i32(i + b)), one(state, i32(i + c)), one(state, i32(i + d))
+            return one(state, i, 0), one(state, i, b), one(state, i, c), one(state, i, d)
 
         def vector(state: tuple[Place, int, int], group: int) -> Any:
             i = first_index(state[0][0], group)
@@ -181,7 +183,7 @@ class _Groups:
             stage.step,
             stage.combine,
         )
-        variates, group_bits = self.sweeping.noise() if stage.sweep.noisy else _no_noise, size // 2
+        variates, group_bits = self.sweeping.noise() if stage.sweep.noisy else _zeros, size // 2
 
         def sweep(state: tuple[Place, Totals], group: int, held: Any, other: Any) -> tuple[Any, Any]:
             (seat, at, _, counter), row = state
@@ -201,9 +203,9 @@ class _Groups:
         itemsize, address_of = self.sweeping.access[OUT].dtype.itemsize, self._addresser(OUT)
         store, store_group, as_vector = STORE[itemsize], STORE_GROUP[itemsize], OUT in self.shape.vectors
 
-        def one(address: int, step: int, i: int, length: int, bits: int) -> None:
-            if i < length:
-                store(address_of(address, step, i), 0, bits)
+        def one(address: int, step: int, i: int, further: int, length: int, bits: int) -> None:
+            if i32(i + further) < length:
+                store(address_of(address_of(address, step, i), step, further), 0, bits)
 
         def write(state: tuple[Place, Totals, int, int], group: int, held: Any, other: Any) -> tuple[int, int]:
             (seat, at, length, _), row, address, step = state
@@ -218,17 +220,17 @@ class _Groups:
                 if i < length:
                     store_group(address_of(address, step, i), p, q, r, s)
             else:
-                one(address, step, i, length, p)
-                one(address, step, i32(i + b), length, q)
+                one(address, step, i, 0, length, p)
+                one(address, step, i, b, length, q)
                 if size == 4:
-                    one(address, step, i32(i + c), length, r)
-                    one(address, step, i32(i + d), length, s)
+                    one(address, step, i, c, length, r)
+                    one(address, step, i, d, length, s)
             return 0, 0
 
         return write
 
 
-def _no_noise(words: Any) -> tuple[float, float, float, float]:
+def _zeros(words: Any) -> tuple[float, float, float, float]:
     return 0.0, 0.0, 0.0, 0.0
 
 
@@ -249,87 +251,64 @@ def _seater(shape: Shape) -> Callable[[Arguments, int], tuple[Seat, int]]:
     return take_seat
 
 
+def _sweeper(groups: _Groups, index: int, stage: Stage) -> Callable[[tuple[Place, Any], Any], tuple[Any, Totals]]:
+    """((place, the second input), (the held values, totals)) -> the next held values and totals."""
+    sweep_all, team_total = (
+        _map(groups.sweeper(stage), stage.combine, groups.shape.groups),
+        _team_total(groups.shape, stage),
+    )
+
+    def find(fixed: tuple[Place, Any], value: tuple[Any, Totals]) -> tuple[Any, Totals]:
+        held, total = sweep_all((fixed[0], value[1]), 0, value[0], fixed[1])
+        return held, stage.with_total(value[1], team_total(total, fixed[0][0]))
+
+    def replay(fixed: tuple[Place, Any], value: tuple[Any, Totals]) -> tuple[Any, Totals]:
+        return sweep_all((fixed[0], value[1]), 0, value[0], fixed[1])[0], value[1]
+
+    return replay if index < groups.sweeping.known else find
+
+
 def sweep_kernel(sweeping: Sweeping, rank: int, shape: Shape) -> Callable[[Arguments], None]:
-    groups, stages, take_seat = _Groups(sweeping, shape), sweeping.stages(), _seater(shape)
-    first_at, second_at, out_at, scratch_at, part_at, position_at, index_at = (
-        locator(slot, rank, sweeping.access) for slot in (FIRST, SECOND, OUT, SCRATCH, PART, POSITION, ROW)
+    groups, take_seat, summaries = _Groups(sweeping, shape), _seater(shape), Summaries(sweeping, rank)
+    first_at, second_at, out_at, part_at, position_at = (
+        locator(slot, rank, sweeping.access) for slot in (FIRST, SECOND, OUT, PART, POSITION)
     )
-    read_first = _build(groups.reader(FIRST), shape.groups)
-    read_second = _build(
-        groups.reader(SECOND) if sweeping.inputs == 2 else lambda state, group: _no_noise(0), shape.groups
-    )
-    write_all = (
-        _map(groups.writer(), lambda a, b: 0, shape.groups) if sweeping.writes else lambda state, group, a, b: (0, 0)
-    )
-
-    def fold_pieces(stage: Stage, step: Callable[[Any, int], Any]) -> Callable[[Any, int, Seat], Any]:
-        combine, nothing, team_total = stage.combine, stage.nothing, _team_total(shape, stage)
-
-        def fold(state: Any, pieces: int, seat: Seat) -> Any:
-            total, i = nothing(), i64(seat[MEMBER])
-            while i < pieces:
-                total, i = combine(total, step(state, i)), i + seat[TEAM]
-            return team_total(total, seat)
-
-        return fold
-
-    def sweep(index: int) -> Callable[[tuple[Place, Any], tuple[Any, Totals]], tuple[Any, Totals]]:
-        stage = stages[index]
-        sweep_all, with_total = _map(groups.sweeper(stage), stage.combine, shape.groups), stage.with_total
-        team_total = _team_total(shape, stage)
-
-        def find(fixed: tuple[Place, Any], value: tuple[Any, Totals]) -> tuple[Any, Totals]:
-            held, total = sweep_all((fixed[0], value[1]), 0, value[0], fixed[1])
-            return held, with_total(value[1], team_total(total, fixed[0][0]))
-
-        def replay(fixed: tuple[Place, Any], value: tuple[Any, Totals]) -> tuple[Any, Totals]:
-            return sweep_all((fixed[0], value[1]), 0, value[0], fixed[1])[0], value[1]
-
-        return replay if index < sweeping.known else find
-
-    sweep_all, merge = in_turn([sweep(i) for i in range(sweeping.found)]), sweeping.merger(fold_pieces)
-    (start, valid), summarise, key_at = (
-        sweeping.starter(rank),
-        sweeping.summariser(),
-        key_locator(sweeping.access, rank),
-    )
-    group_bits, in_pieces, writes = sweeping.group // 2, shape.in_pieces, sweeping.writes
+    second_group = groups.reader(SECOND) if sweeping.inputs == 2 else lambda state, group: _zeros(0)
+    read_first, read_second = _build(groups.reader(FIRST), shape.groups), _build(second_group, shape.groups)
+    sweep_all = in_turn([_sweeper(groups, *each) for each in enumerate(sweeping.stages()[: sweeping.found])])
+    write_all, key_at = _map(groups.writer(), lambda a, b: 0, shape.groups), key_locator(sweeping.access, rank)
+    # The second launch starts where the first ended, which the cache still holds.
+    group_bits, in_pieces, backwards = sweeping.group // 2, shape.in_pieces, sweeping.turn == 1
     prefetches = shape.many_warps and not shape.across and not in_pieces and sweeping.access[FIRST].mode is Mode.DENSE
 
-    def sweep_piece(args: Arguments, seat: Seat, item: int, piece: int, live: bool, known: Totals) -> None:
-        at, (seed, block) = piece * args[PIECE] if live & in_pieces else 0, key_at(args, item)
-        first = args[TAG] + position_at(args, item) * (((args[WIDTH] - 1) >> group_bits) + 1) + (at >> group_bits)
-        place = seat, i32(at), i32(min(args[PIECE], args[WIDTH] - at) if live else 0), (seed, block, first)
-        held = read_first((place, first_at(args, item) + at * args[FIRST_STEP], args[FIRST_STEP]), 0)
-        other = read_second((place, second_at(args, item) + at * args[SECOND_STEP], args[SECOND_STEP]), 0)
-        # A multiprocessor with room for one team only would otherwise leave the memory idle while it computes.
-        if (
-            prefetches
-            and args[AHEAD]
-            and item + args[AHEAD] < args[ITEMS]
-            and seat[MEMBER] * 128 < args[WIDTH] * args[FIRST_STEP]
-        ):
-            prefetch(first_at(args, item + args[AHEAD]) + seat[MEMBER] * 128)
-        swept, row = sweep_all((place, other), (held, known))
-        write_all((place, row, out_at(args, item) + at * args[OUT_STEP], args[OUT_STEP]), 0, swept, other)
-        if not writes and live and seat[MEMBER] == 0:
-            summarise((scratch_at(args, item) + piece * SUMMARY_BYTES, 0), row)
+    def write(args: Arguments, item: int, place: Place, row: Totals, held: Any, other: Any) -> None:
+        write_all((place, row, out_at(args, item) + place[1] * args[OUT_STEP], args[OUT_STEP]), 0, held, other)
+
+    def summarise(args: Arguments, item: int, place: Place, row: Totals, held: Any, other: Any) -> None:
+        if (place[2] > 0) & (place[0][MEMBER] == 0):
+            summaries.record(args, item, part_at(args, item), row)
+
+    finish = write if sweeping.writes else summarise
+
+    def look_ahead(args: Arguments, seat: Seat, item: int) -> None:
+        """A multiprocessor with room for one team only would otherwise leave the memory idle while it computes."""
+        offset = seat[MEMBER] * CACHE_LINE
+        if (args[AHEAD] > 0) & (item + args[AHEAD] < args[ITEMS]) & (offset < args[WIDTH] * args[FIRST_STEP]):
+            prefetch(first_at(args, item + args[AHEAD]) + offset)
 
     def kernel(args: Arguments) -> None:
         # A team past the end works on an empty piece, as its block's barriers need it.
         seat, own = take_seat(args, shared_memory())
-        item = min(own, args[ITEMS] - 1)
-        known = merge((scratch_at(args, item), args[PIECES], seat), start(args, item))
-        if in_pieces:
-            first = 0
-            while first < args[PIECES]:
-                piece = first + part_at(args, item)
-                sweep_piece(args, seat, item, piece, (own == item) & (piece < args[PIECES]), known)
-                first += args[PARTS]
-                if not writes:
-                    sync_block()
-        else:
-            sweep_piece(args, seat, item, 0, own == item, known)
-        report(args, NO_FAULT if valid(args, item) else index_at(args, item))
+        item = max(args[ITEMS] - 1 - own, 0) if backwards else min(own, args[ITEMS] - 1)
+        at, (seed, block) = part_at(args, item) * args[PIECE] if in_pieces else 0, key_at(args, item)
+        first = args[TAG] + position_at(args, item) * (((args[WIDTH] - 1) >> group_bits) + 1) + (at >> group_bits)
+        place = seat, i32(at), i32(min(args[PIECE], args[WIDTH] - at) if own < args[ITEMS] else 0), (seed, block, first)
+        held = read_first((place, first_at(args, item) + at * args[FIRST_STEP], args[FIRST_STEP]), 0)
+        other = read_second((place, second_at(args, item) + at * args[SECOND_STEP], args[SECOND_STEP]), 0)
+        if prefetches:
+            look_ahead(args, seat, item)
+        swept, row = sweep_all((place, other), (held, summaries.start(args, item)))
+        finish(args, item, place, row, swept, other)
+        report(args, summaries.fault(args, item))
 
     return kernel

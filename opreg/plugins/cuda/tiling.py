@@ -1,5 +1,6 @@
 """How a softmax's rows are dealt out to the GPU's threads."""
 
+import math
 from typing import NamedTuple
 
 from opreg.arithmetic.precision import DOUBLE
@@ -11,8 +12,9 @@ from opreg.plugins.shared.rows.walk import FIRST, OUT, SECOND, TEAM_SIZE, RowWal
 from opreg.plugins.shared.walk import Mode
 
 GROUPS = 4
-# Rows that lie across memory need a block to hold several, so their pieces are shorter.
-LONGEST_TEAM_ACROSS, PIECE_TEAM_ACROSS = 256, 64
+PIECE_TEAM = 128
+# Rows that lie across memory need a block to hold several.
+LONGEST_TEAM_ACROSS, ROWS_ACROSS = 128, 8
 
 
 class Tiling(NamedTuple):
@@ -41,24 +43,30 @@ def _axis_across(walk: RowWalk) -> int | None:
 
 
 def piece_length(sweeping: Sweeping, walk: RowWalk) -> int:
-    if _axis_across(walk) is None:
-        longest, team = largest_block(sweeping) * _most_groups(sweeping), THREADS_PER_BLOCK
-    else:
-        longest, team = LONGEST_TEAM_ACROSS * GROUPS, PIECE_TEAM_ACROSS
-    return walk.width if walk.width <= longest * sweeping.group else team * GROUPS * sweeping.group
+    """Where a row is too long for one team, a piece is as long as suits a small one."""
+    team, longest = PIECE_TEAM, largest_block(sweeping) * _most_groups(sweeping)
+    if _axis_across(walk) is not None:
+        team, longest = WARP, LONGEST_TEAM_ACROSS * _usual_groups(sweeping)
+    return walk.width if walk.width <= longest * sweeping.group else team * _usual_groups(sweeping) * sweeping.group
+
+
+def _usual_groups(sweeping: Sweeping) -> int:
+    return min(_most_groups(sweeping), 2 * GROUPS)
 
 
 def _team_for(sweeping: Sweeping, groups: int) -> tuple[int, int]:
     """Threads, and groups for each."""
-    if GROUPS * WARP < groups <= min(_most_groups(sweeping), 8) * WARP:
-        return WARP, 6 if groups <= 6 * WARP else 8
     if groups <= GROUPS * WARP:
         # Four lanes fill two sectors with each load.
         team = max(power_above(-(-groups // GROUPS)), min(power_above(groups) // 2, 4), min(groups, 2))
         return team, -(-groups // team)
-    choices = (GROUPS, GROUPS - 1) if groups <= GROUPS * THREADS_PER_BLOCK else (6, 8, 12, 16, GROUPS)
-    teams = [(WARP * -(-groups // (WARP * each)), each) for each in choices if each <= _most_groups(sweeping)]
-    return min((team for team in teams if team[0] <= largest_block(sweeping)), key=lambda t: (t[0] > 512, t[0] * t[1]))
+    most = (
+        _usual_groups(sweeping)
+        if groups <= _usual_groups(sweeping) * largest_block(sweeping)
+        else _most_groups(sweeping)
+    )
+    teams = [(WARP * -(-groups // (WARP * each)), each) for each in (most, most * 3 // 4)]
+    return min((team for team in teams if team[0] <= largest_block(sweeping)), key=math.prod)
 
 
 def vector_slots(sweeping: Sweeping, walk: RowWalk) -> frozenset[int]:
@@ -78,13 +86,11 @@ def tile(sweeping: Sweeping, walk: RowWalk, piece: int, vectors: frozenset[int],
     team, groups = _team_for(sweeping, -(-piece // sweeping.group))
     spread = sweeping.law.noise is None and walk.width % sweeping.group != 0
     shape = Shape(min(team, WARP), team > WARP, groups, spread, axis is not None, vectors, pieces > 1)
-    # Merging a row's totals costs each thread a step for every `team` pieces, so then it takes as many pieces.
-    parts = min(pieces, 2 * team) if sweeping.known else pieces
-    walk = (walk if axis is None else walk.innermost(axis)).in_parts(parts, outermost=axis is not None)
+    walk = (walk if axis is None else walk.innermost(axis)).in_parts(pieces, outermost=axis is not None)
     rows = 1 if team > WARP else THREADS_PER_BLOCK // team
     if axis is not None:
-        rows = max(rows, min(power_below(largest_block(sweeping) // team), 16))
+        rows = max(rows, min(power_below(largest_block(sweeping) // team), ROWS_ACROSS))
     threads = rows * team
     ahead = limits.multiprocessors if 2 * threads > largest_block(sweeping) else 0
     grid = Grid(-(-walk.items // rows), threads, shared_bytes(shape, threads))
-    return Tiling(shape, walk, grid, (piece, pieces, parts, rows.bit_length() - 1, ahead), {TEAM_SIZE: team})
+    return Tiling(shape, walk, grid, (piece, rows.bit_length() - 1, ahead), {TEAM_SIZE: team})

@@ -4,18 +4,20 @@ The digest covers the code and constants as they are in memory, in whichever mod
 on it cannot be stale.
 """
 
+import dis
+import functools
 import hashlib
 import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from opreg.arithmetic import primitives
-from opreg.arithmetic.precision import DOUBLE, Choice, Pinned, Precision
+from opreg.arithmetic.precision import DOUBLE, Choice, Kit, Pinned, Precision
 from opreg.errors import PluginError
 
 _FLOATS = (np.float32, np.float64)
@@ -45,10 +47,17 @@ class Linked:
         return self.digest
 
 
+@dataclass(frozen=True)
+class _Members:
+    """Those of a Kit that one function names."""
+
+    items: tuple[tuple[str, Any], ...]
+
+
 def link(function: Callable[..., Any]) -> Linked:
     linked: dict[tuple[FunctionType, Precision], Linked] = {}
 
-    def resolve(value: Any, precision: Precision, user: str) -> Any:
+    def resolve(value: Any, precision: Precision, user: FunctionType) -> Any:
         if isinstance(value, Choice):
             return resolve(value.options[precision], precision, user)
         if isinstance(value, Pinned):
@@ -59,32 +68,45 @@ def link(function: Callable[..., Any]) -> Linked:
             return linked[value, precision]
         if isinstance(value, tuple):
             return tuple(resolve(item, precision, user) for item in value)
+        if isinstance(value, Kit):
+            names = [name for name in user.__code__.co_names if name in vars(value)]
+            return _Members(tuple((name, resolve(vars(value)[name], precision, user)) for name in names))
         if isinstance(value, float):
             return _FLOATS[precision](value)
         if value is None or isinstance(value, int | str | Native):
             return value
         raise PluginError(
-            f"{user} uses a {type(value).__name__}; kernel arithmetic may use only numbers, tuples and functions, "
-            "each by its own name"
+            f"{user.__qualname__} uses a {type(value).__name__}; kernel arithmetic may use only numbers, tuples and "
+            "functions, each by its own name"
         )
 
     def link_function(source: FunctionType, precision: Precision) -> Linked:
         code, user = source.__code__, source.__qualname__
         if source in OPAQUE:
             return Linked(source, (), {}, (), user)
-        constants = resolve(code.co_consts, precision, user)
-        names = {n: resolve(source.__globals__[n], precision, user) for n in code.co_names if n in source.__globals__}
-        cells = resolve(tuple(cell.cell_contents for cell in source.__closure__ or ()), precision, user)
+        constants = resolve(code.co_consts, precision, source)
+        names = {
+            n: resolve(source.__globals__[n], precision, source) for n in _globals(code) if n in source.__globals__
+        }
+        cells = resolve(tuple(cell.cell_contents for cell in source.__closure__ or ()), precision, source)
         described = [sys.implementation.cache_tag, user, code.co_code, code.co_names, code.co_argcount]
         digest = hashlib.sha256(repr([described, _exact([constants, tuple(names.items()), cells])]).encode())
         return Linked(source, constants, names, cells, digest.hexdigest())
 
-    root: Linked = resolve(function, DOUBLE, "")
+    root: Linked = resolve(function, DOUBLE, function)  # type: ignore[arg-type]
     return root
+
+
+@functools.cache
+def _globals(code: CodeType) -> list[str]:
+    """Its other names are attributes."""
+    return [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
 
 
 def _exact(value: Any) -> Any:
     """NumPy's repr of a float depends on its print options."""
+    if isinstance(value, _Members):
+        return {"members": _exact(value.items)}
     if isinstance(value, list | tuple):
         return [_exact(item) for item in value]
     return value.tobytes() if isinstance(value, np.floating) else value
@@ -114,6 +136,11 @@ class Binder:
     def _bind(self, value: Any) -> Any:
         if isinstance(value, Native):
             return self._replacements[value]
+        if isinstance(value, _Members):
+            # Both compilers take a module's attributes as constants.
+            module = ModuleType("kit")
+            vars(module).update((name, self._bind(member)) for name, member in value.items)
+            return module
         if not isinstance(value, Linked):
             return value
         if value.source in self._replacements:

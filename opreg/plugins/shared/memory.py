@@ -10,4 +10,4 @@ PEEK = {size: Native(f"peek{8 * size}") for size in (1, 4, 8)}
 POKE = {size: Native(f"poke{8 * size}") for size in (1, 4, 8)}
 """As LOAD and STORE, for a workspace, which a GPU may keep in its shared memory."""
 MOVE = {size: Native(f"move{8 * size}") for size in (1, 2, 4, 8, 16)}
-"""`move(target, source)` copies that many bytes from memory that the kernel does not write."""
+"""`move(target, index, source, index)` copies one element of that size, from memory that the kernel does not write."""

@@ -9,8 +9,9 @@ from opreg.context import Call, Kernel
 from opreg.orders import Ordering, Reordering
 from opreg.registry import Registry
 from opreg.softmaxes import SoftmaxLike
+from opreg.spec import OpSpec
 
-_KERNELS = {
+_KERNELS: dict[type[OpSpec], tuple[str, str]] = {
     SoftmaxLike: ("kernels", "softmax_kernel"),
     Choice: ("kernels", "choice_kernel"),
     Ordering: ("orders", "permutation_kernel"),

@@ -10,25 +10,19 @@ from opreg.choices import Choice
 from opreg.context import Call, Context, Kernel
 from opreg.dtypes import UINT8
 from opreg.errors import DomainError
-from opreg.plugins.shared.rows.choosing import Chooser, Draws, filtered, with_replacement
+from opreg.plugins.shared.rows.chooser import Chooser
+from opreg.plugins.shared.rows.drawing import drawing_job
+from opreg.plugins.shared.rows.filtering import filtering_job
 from opreg.plugins.shared.rows.machine import Job, Launch, Machine
-from opreg.plugins.shared.rows.race import without_replacement
+from opreg.plugins.shared.rows.race import race_job
 from opreg.plugins.shared.rows.scores import SEGMENT
-from opreg.plugins.shared.rows.selection import Room
-from opreg.plugins.shared.rows.sweeping import SUMMARY_BYTES, Sweeping
-from opreg.plugins.shared.rows.walk import FIRST, OUT, POSITION, ROW, SCRATCH, RowWalk, plan_rows, setting_names
-from opreg.plugins.shared.rows.weights import GROUP_BITS, table_bytes
+from opreg.plugins.shared.rows.sweeping import SUMMARY_BYTES, Sweeping, merging
+from opreg.plugins.shared.rows.walk import ROW, SCRATCH, RowWalk, plan_rows, setting_names
 from opreg.plugins.shared.sampling import to_host
-from opreg.plugins.shared.walk import CALLS, NO_FAULT, SEED
+from opreg.plugins.shared.walk import NO_FAULT
 from opreg.rows import RowOp
 from opreg.softmaxes import SoftmaxLike
 from opreg.tensor import Layout, Tensor
-
-# Costs, in units of weighing one class.
-DRAW_COST, RACE_COST = 12, 5
-FEWEST_DRAWS_PER_ITEM = 1 << 14
-# A table of every class is as large as two float32 rows. Up to this size that is worth its quicker draws.
-SMALL_TABLE = 1 << 15
 
 
 def softmax_kernel(call: Call, machine: Machine) -> Kernel:
@@ -39,14 +33,26 @@ def softmax_kernel(call: Call, machine: Machine) -> Kernel:
     sweeping = Sweeping(spec.law(), walk.access, len(spec.rows()), _declared_settings(spec))
     check = call.check and any(layout for name, layout in _layouts(call).items() if name in spec.settings())
     piece = machine.piece_length(sweeping, walk)
-    row_bytes = SUMMARY_BYTES * -(-walk.width // piece) if walk.width > piece else 0
-    walk = replace(walk, strides={**walk.strides, SCRATCH: tuple(row_bytes * s for s in walk.strides[ROW])})
-    *early, last = (
-        machine.launch_sweeps(each, walk, piece, check and each.writes) for each in sweeping.launches(row_bytes > 0)
-    )
-    if not early:
-        return _kernel(call, last)
-    summaries = Layout.contiguous(UINT8, (row_bytes * walk.items,), call.device)
+    if walk.width <= piece:
+        return _kernel(call, machine.launch_sweeps(sweeping.launches(in_pieces=False)[0], walk, piece, check))
+    pieces = -(-walk.width // piece)
+    row_bytes = SUMMARY_BYTES * (1 + pieces)
+    walk = replace(walk, strides={**walk.strides, SCRATCH: tuple(row_bytes * step for step in walk.strides[ROW])})
+    *finding, writing = sweeping.launches(in_pieces=True)
+    early, last = [], machine.launch_sweeps(writing, walk, piece, check)
+    for each in finding:
+        merge = Job(
+            merging,
+            (each, walk.rank),
+            walk,
+            (pieces,),
+            0,
+            1 if pieces <= 16 else pieces + 16,
+            4 * pieces,
+            one_crew=True,
+        )
+        early += [machine.launch_sweeps(each, walk, piece, False), machine.launch_job(merge, False)]
+    allocate = call.allocator(Layout.contiguous(UINT8, (row_bytes * walk.items,), call.device))
 
     def launch_all(ctx: Context, operands: Sequence[Any], unused: Any) -> int:
         scratch = ctx.hold(allocate())
@@ -54,7 +60,6 @@ def softmax_kernel(call: Call, machine: Machine) -> Kernel:
             launch(ctx, operands, scratch)
         return last(ctx, operands, scratch)
 
-    allocate = call.allocator(summaries)
     return _kernel(call, launch_all)
 
 
@@ -65,65 +70,16 @@ def choice_kernel(call: Call, machine: Machine) -> Kernel:
         return _nothing
     if not spec.draw_shape:
         out = replace(out, shape=(*out.shape, 1), strides=(*out.strides, 0))
-    job = _filtered if spec.filters else _without_replacement if spec.distinct else _with_replacement
-    return _kernel(call, machine.launch_job(job(spec, plan_rows(call, out)), call.check))
+    walk = plan_rows(call, out)
 
+    def chooser(walk: RowWalk) -> Chooser:
+        return Chooser(spec.weighting(), walk.access, walk.rank, walk.width <= SEGMENT)
 
-def _chooser(spec: Choice, walk: RowWalk) -> Chooser:
-    return Chooser(spec.weighting(), walk.access, walk.rank, walk.width <= SEGMENT)
-
-
-def _segments(walk: RowWalk) -> int:
-    return -(-walk.width // SEGMENT)
-
-
-def _breadth(walk: RowWalk) -> int:
-    return -(-walk.width // 16)
-
-
-def _filtered(spec: Choice, walk: RowWalk) -> Job:
-    room = Room.plan(table_bytes(_segments(walk)), walk.width)
-    variant = _chooser(spec, walk), spec.filters, _declared_settings(spec)
-    return Job(filtered, variant, walk, room, room.end, _breadth(walk), 2 * walk.width + 8 * DRAW_COST)
-
-
-def _without_replacement(spec: Choice, walk: RowWalk) -> Job:
-    room = Room.plan(8 * _segments(walk), walk.width)
-    winners = room.end + 16 * -(-walk.width // 4)
-    extras, workspace = (*room, spec.draws, room.end, winners), winners + 16 * spec.draws
-    work = RACE_COST * (walk.width + 2 * spec.draws * spec.draws.bit_length()) + 8 * DRAW_COST
-    breadth = max(_breadth(walk), spec.draws // 4)
-    return Job(without_replacement, (_chooser(spec, walk),), walk, extras, workspace, breadth, work)
-
-
-def _with_replacement(spec: Choice, walk: RowWalk) -> Job:
-    # Where the batch only repeats a row, its weights are found once.
-    ways = [(spec.draws, walk.steps[OUT], 1, -1)] + [
-        (size, walk.stride(OUT, axis), walk.stride(POSITION, axis) * spec.draws, axis)
-        for axis, size in enumerate(walk.shape)
-        if not any(walk.stride(slot, axis) for slot in (SEED, CALLS, FIRST))
-    ]
-    samples = ways[:1] if spec.draws > 1 else []
-    copies = sorted(ways[1:], reverse=True)[: 2 - len(samples)]
-    inner, outer = [*sorted(samples + copies, reverse=True), (1, 0, 0, -1), (1, 0, 0, -1)][:2]
-    piece = min(inner[0], max(-(-max(2 * walk.width, FEWEST_DRAWS_PER_ITEM) // outer[0]), 256))
-    walk = walk.in_order([axis for axis in range(walk.rank) if axis not in (inner[3], outer[3])])
-    walk = walk.in_parts(-(-inner[0] // piece))
-
-    draws, table = piece * outer[0], table_bytes(_segments(walk))
-    group_bits = 0 if walk.width <= max(SMALL_TABLE, draws) else GROUP_BITS
-    entries, breadth = -(-walk.width >> group_bits), max(_breadth(walk), piece // 8)
-    # Without a table, a draw weighs its segment again.
-    if draws == 1 or draws * SEGMENT <= 2 * walk.width:
-        variant, entries, work = (
-            (_chooser(spec, walk), None),
-            0,
-            walk.width + draws * (DRAW_COST + min(walk.width, SEGMENT)),
-        )
+    if spec.filters:
+        job = filtering_job(chooser(walk), walk, spec.filters, _declared_settings(spec))
     else:
-        variant, work = (_chooser(spec, walk), group_bits), 3 * walk.width + draws * DRAW_COST
-    extras = Draws(spec.draws, *inner[:3], *outer[:3], piece, table)
-    return Job(with_replacement, variant, walk, extras, table + 8 * entries, breadth, work)
+        job = race_job(chooser(walk), walk, spec.draws) if spec.distinct else drawing_job(chooser, walk, spec.draws)
+    return _kernel(call, machine.launch_job(job, call.check))
 
 
 def _nothing(ctx: Context, *operands: Any) -> None:

@@ -7,16 +7,18 @@ of a warp, and a team is anything from one crew to most of the device.
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
+from opreg.arithmetic.precision import Kit
 from opreg.context import Context
 from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.rows.walk import RowWalk
 
-CREW, CREW_BITS, SPACE, PARTIALS, BARRIER = range(5)
-Seat = tuple[int, int, int, int, int]
-"""This crew's index among the team's 2^CREW_BITS; then the addresses of its workspace, a cell for each crew, and
-whatever `sync` needs."""
+CREW, CREW_BITS, SPACE, BULK, PARTIALS, BARRIER = range(6)
+Seat = tuple[int, int, int, int, int, int]
+"""This crew's index among the team's 2^CREW_BITS. Then the addresses of the team's workspace, its bulk, a cell for
+each crew, and whatever `sync` needs."""
 Body = Callable[[Arguments, Seat, int], int]
 """(arguments, seat, item) -> the flat index of the row if it is faulty, else NO_FAULT."""
 Step = Callable[[Any, int], Any]
@@ -26,15 +28,25 @@ Fold = Callable[[Any, int, int, Any], Any]
 """(state, start, stop, a total that changes nothing) -> the total of the terms."""
 
 
+class Loop(Enum):
+    """What a backend should know of a loop. Its steps are independent, and have no loops of their own."""
+
+    LIGHT = auto()
+    HEAVY = auto()
+    """A step is long, so there is nothing to gain by unrolling."""
+    BRIEF = auto()
+    """It has few steps, or seldom runs: keep its code small."""
+
+
 @dataclass(frozen=True)
-class Team:
+class Team(Kit):
     lanes: int
     lane: Callable[[], int]
     sync: Callable[[Seat], None]
     """Waits for the whole team, whose writes all of it then sees."""
     sync_crew: Callable[[], None]
-    share_fold: Callable[..., Fold]
-    """`share_fold(step, combine, heavy=False)` folds this lane's share of a range: every `lanes`th index."""
+    share_fold: Callable[[Step, Combine, Loop], Fold]
+    """Folds this lane's share of a range: every `lanes`th index."""
     own_fold: Callable[[Step, Combine], Fold]
     """Folds all of a short range in this lane alone."""
     across: Callable[[Combine], Callable[[Any], Any]]
@@ -44,21 +56,27 @@ class Team:
     from_last_lane: Callable[[int], int]
     count_up: Callable[[int], int]
     """Adds 1 to the int64 under 2^31 at an address in the workspace, and returns what was there."""
+    foresee: Callable[[int, int], None]
+    """(address, bytes): a hint that the crew will soon read this much."""
 
-    def fold(self, step: Step, combine: Combine, heavy: bool = False) -> Fold:
-        """By a whole crew. `heavy`: a step is long, so there is nothing to gain by unrolling."""
-        share, across = self.share_fold(step, combine, heavy), self.across(combine)
+    def fold(self, step: Step, combine: Combine, loop: Loop = Loop.LIGHT) -> Fold:
+        """By a whole crew."""
+        share, across = self.share_fold(step, combine, loop), self.across(combine)
         return lambda state, start, stop, total: across(share(state, start, stop, total))
 
-    def each(self, action: Callable[[Any, int], None], heavy: bool = False) -> Callable[[Any, int, int], Any]:
-        """A crew's loop over a range, whose steps are independent."""
+    def each(self, action: Callable[[Any, int], None], loop: Loop = Loop.LIGHT) -> Callable[[Any, int, int], Any]:
+        """A crew's loop over a range."""
 
         def step(state: Any, i: int) -> int:
             action(state, i)
             return 0
 
-        share = self.share_fold(step, add, heavy)
+        share = self.share_fold(step, add, loop)
         return lambda state, start, stop: share(state, start, stop, 0)
+
+
+def crews(seat: Seat) -> int:
+    return 1 << seat[CREW_BITS]
 
 
 def add(a: Any, b: Any) -> Any:
@@ -88,6 +106,10 @@ class Job(NamedTuple):
     work: int
     """An item's cost, in units of weighing one class."""
     one_crew: bool = False
+    straight: bool = False
+    """An item takes one lane and no workspace, and has no loops, so a CPU can run it across items."""
+    bulk: int = 0
+    """More bytes for each team, which can do with slower memory."""
 
 
 Launch = Callable[[Context, Sequence[Any], Any], int]
@@ -97,6 +119,8 @@ Launch = Callable[[Context, Sequence[Any], Any], int]
 class Machine(Protocol):
     """A backend, for one plan."""
 
+    crews: int
+    """How many it takes to fill the device, where all must start at once."""
     widest_move: int
     """The most bytes that a lane should copy at once."""
     aligned_moves: bool

@@ -11,14 +11,14 @@ from opreg.context import Call, Context, Kernel
 from opreg.dtypes import INT32, INT64
 from opreg.orders import Ordering, Reordering
 from opreg.plugins.shared.rows.machine import Job, Launch, Machine
-from opreg.plugins.shared.rows.permuting import TILE, by_rounds, by_swaps, gathering
+from opreg.plugins.shared.rows.permuting import by_rounds, by_swaps, gathering
 from opreg.plugins.shared.rows.walk import FIRST, OUT, ROW, SECOND, RowWalk, walk_over
 from opreg.plugins.shared.walk import Access, Mode, merge_axes
 from opreg.tensor import Layout, Tensor
 
 # Costs, in units of weighing one class.
 NUMBER_COST, SCATTERED_COST = 6, 12
-UNITS_PER_ITEM = 1024
+LONGEST_TILE, UNITS_PER_ITEM = 512, 1024
 SMALL_SCRATCH = 1 << 22
 
 
@@ -29,8 +29,9 @@ def _permuter(call: Call, machine: Machine, out: Layout, n: int, start: int, inv
         walk = walk.in_parts(1)
         job = Job(by_swaps, (walk.access, walk.rank, inverse), walk, (n, start), n, 1, 4 * NUMBER_COST * n, True)
     else:
-        walk, grid, tile = walk.in_parts(-(-length // TILE)), feistel.grid_for(n), min(length, TILE)
-        variant, extras = (walk.access, walk.rank, inverse, grid.rounds), (n, start, *grid[:2])
+        tile = min(max(out.size // machine.crews // 32, 1) * 32, LONGEST_TILE, length)
+        walk, grid = walk.in_parts(-(-length // tile)), feistel.grid_for(n)
+        variant, extras = (walk.access, walk.rank, inverse, grid.rounds), (n, start, *grid[:2], tile)
         job = Job(by_rounds, variant, walk, extras, 8 * tile, tile, NUMBER_COST * tile, True)
     return machine.launch_job(job, False)
 
@@ -84,7 +85,7 @@ def _gatherer(call: Call, machine: Machine, indices: Layout, out: Layout) -> Cal
         # Only its size matters, so dtypes of one size share a kernel.
         access = tuple(Access(INT64, a.mode) if slot in (FIRST, OUT) else a for slot, a in enumerate(walk.access))
         units = replace(units, access=access).in_parts(-(-width // piece))
-        work = SCATTERED_COST * piece if along_rows else 2 * SCATTERED_COST + piece * unit // 2
+        work = SCATTERED_COST * piece if along_rows else 4 * SCATTERED_COST + piece * unit // 2
         variant, extras = (access, units.rank, unit, along_rows), (piece, source.strides[moved])
         return machine.launch_job(Job(gathering, variant, units, extras, 0, -(-piece // 4), work, True), False)
 

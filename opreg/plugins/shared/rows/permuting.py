@@ -6,17 +6,16 @@ from typing import Any
 from opreg.arithmetic import formats
 from opreg.arithmetic.feistel import backward_round, cell_of, forward_round, number_at
 from opreg.arithmetic.philox import philox, wide_pair
-from opreg.arithmetic.primitives import high_product, i64, select, u64
+from opreg.arithmetic.primitives import high_product, i64, u64
 from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.memory import LOAD, MOVE, PEEK, POKE, STORE
-from opreg.plugins.shared.rows.machine import SPACE, Body, Seat, Team, either
+from opreg.plugins.shared.rows.machine import SPACE, Body, Loop, Seat, Team, larger
 from opreg.plugins.shared.rows.settings import key_locator
 from opreg.plugins.shared.rows.tables import cell, poke
 from opreg.plugins.shared.rows.walk import EXTRAS, FIRST, FIRST_STEP, OUT, OUT_STEP, PART, SECOND, TAG, WIDTH, locator
 from opreg.plugins.shared.walk import NO_FAULT, Access, Mode
 
-TILE = 512
-N, START, COLUMN_BITS, GRID_ROWS = range(EXTRAS, EXTRAS + 4)
+N, START, COLUMN_BITS, GRID_ROWS, TILE = range(EXTRAS, EXTRAS + 5)
 """A permutation's extras. Its WIDTH is the length of the slice."""
 PIECE, MOVED_STRIDE = range(EXTRAS, EXTRAS + 2)
 """A gather's."""
@@ -32,7 +31,7 @@ def _writer(access: Access) -> Callable[[int, int, int, int], None]:
 
 
 def by_swaps(team: Team, access: tuple[Access, ...], rank: int, inverse: bool) -> Body:
-    """Fisher and Yates's shuffle of at most 128 numbers, by one lane. Four swaps share a word: the bias is under 2^-36."""
+    """Fisher and Yates's shuffle of at most 128, by one lane. Four swaps share a word, for a bias under 2^-36."""
     key_at, out_at, write = key_locator(access, rank), locator(OUT, rank, access), _writer(access[OUT])
 
     def swap_four(order: int, i: int, n: int, word: int) -> None:
@@ -79,28 +78,32 @@ def by_rounds(team: Team, access: tuple[Access, ...], rank: int, inverse: bool, 
     out_at, part_at = locator(OUT, rank, access), locator(PART, rank, access)
     all_rounds = _rounds(backward_round if inverse else forward_round, rounds)
 
-    def advance(state: tuple[int, Any, Any, int, int], i: int) -> int:
-        tile, secret, grid, unfinished_from, n = state
-        number = cell(tile, i)
-        if number >= unfinished_from:
-            row, column = cell_of(number, grid)
-            row, column = all_rounds(row, column, 0, secret, grid)
-            number = number_at(row, column, grid)
+    def encipher(number: int, secret: Any, grid: Any) -> int:
+        row, column = cell_of(number, grid)
+        row, column = all_rounds(row, column, 0, secret, grid)
+        return number_at(row, column, grid)
+
+    def advance(state: tuple[int, Any, Any, int], i: int) -> int:
+        tile, secret, grid, first = state
+        number = encipher(first + i, secret, grid)
         poke(tile, i, number)
-        return select(number >= n, 1, 0)
+        return number
 
     # Each lane keeps to its own cells of the tile, so none waits for another.
-    advance_all = team.share_fold(advance, either, True)
-    fill = team.each(lambda state, i: poke(state[0], i, state[1] + i))
+    advance_all = team.share_fold(advance, larger, Loop.HEAVY)
     write_all = team.each(lambda state, i: write(state[1], state[2], i, cell(state[0], i)))
 
     def body(args: Arguments, seat: Seat, item: int) -> int:
-        (seed, block), tile, n, first = key_at(args, item), seat[SPACE], args[N], part_at(args, item) * TILE
+        (seed, block), tile, n, first = key_at(args, item), seat[SPACE], args[N], part_at(args, item) * args[TILE]
         a, b, c, _ = philox(seed, block, args[TAG] + n - 1)
-        count, grid, unfinished_from = min(TILE, args[WIDTH] - first), (args[COLUMN_BITS], args[GRID_ROWS], rounds), 0
-        fill((tile, args[START] + first), 0, count)
-        while advance_all((tile, (a, b, c), grid, unfinished_from, n), 0, count, 0):
-            unfinished_from = n
+        count, grid = min(args[TILE], args[WIDTH] - first), (args[COLUMN_BITS], args[GRID_ROWS], rounds)
+        if advance_all((tile, (a, b, c), grid, args[START] + first), 0, count, 0) >= n:
+            i = team.lane()
+            while i < count:
+                if cell(tile, i) < n:
+                    i += team.lanes
+                else:
+                    poke(tile, i, encipher(cell(tile, i), (a, b, c), grid))
         write_all((tile, out_at(args, item) + first * args[OUT_STEP], args[OUT_STEP]), 0, count)
         return NO_FAULT
 
@@ -108,14 +111,18 @@ def by_rounds(team: Team, access: tuple[Access, ...], rank: int, inverse: bool, 
 
 
 def gathering(team: Team, access: tuple[Access, ...], rank: int, unit: int, along_rows: bool) -> Body:
-    """Copies FIRST in units of so many bytes. SECOND holds indices: for each unit if `along_rows`, else for each row."""
+    """Copies FIRST in units of so many bytes. SECOND has an index for each unit if `along_rows`, else each row."""
     source_at, indices_at, out_at, part_at = (locator(slot, rank, access) for slot in (FIRST, SECOND, OUT, PART))
     move, load = MOVE[unit], LOAD[access[SECOND].dtype.itemsize]
     dense = access[FIRST].mode is Mode.DENSE and access[OUT].mode is Mode.DENSE
 
     def copy(state: tuple[int, int, int, int, int], i: int) -> None:
         out, out_step, source, step, indices = state
-        move(out + i * out_step, source + (i64(load(indices, i)) if along_rows else i) * step)
+        j = i64(load(indices, i)) if along_rows else i
+        if dense:
+            move(out, i, source, j)
+        else:
+            move(out + i * out_step, 0, source + j * step, 0)
 
     copy_all = team.each(copy)
 
@@ -123,8 +130,8 @@ def gathering(team: Team, access: tuple[Access, ...], rank: int, unit: int, alon
         source, indices, start = source_at(args, item), indices_at(args, item), part_at(args, item) * args[PIECE]
         if not along_rows:
             source += load(indices, 0) * args[MOVED_STRIDE]
-        out_step, step = (unit, unit) if dense else (args[OUT_STEP], args[FIRST_STEP])
-        copy_all((out_at(args, item), out_step, source, step, indices), start, min(start + args[PIECE], args[WIDTH]))
+        state = out_at(args, item), args[OUT_STEP], source, args[FIRST_STEP], indices
+        copy_all(state, start, min(start + args[PIECE], args[WIDTH]))
         return NO_FAULT
 
     return body

@@ -5,32 +5,48 @@ Classes finish in the order of their log weights plus Gumbel noise, which is the
 order however far behind they are.
 """
 
+from collections.abc import Callable
 from math import inf
-from typing import Any
 
 from opreg.arithmetic.philox import philox
 from opreg.arithmetic.precision import SINGLE, at, single
-from opreg.arithmetic.primitives import f32, float32_bits, float32_from_bits, i32, i64, maximum, select, u32
+from opreg.arithmetic.primitives import (
+    f32,
+    float32_bits,
+    float32_from_bits,
+    i32,
+    i64,
+    maximum,
+    running_maximum,
+    select,
+    u32,
+)
 from opreg.arithmetic.variates import gumbel
 from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.memory import PEEK, POKE
-from opreg.plugins.shared.rows.choosing import Chooser
-from opreg.plugins.shared.rows.machine import CREW, CREW_BITS, SPACE, Body, Seat, Team
-from opreg.plugins.shared.rows.scores import ADDRESS, LENGTH, SEGMENT_BITS, Row, Scores, bounds
-from opreg.plugins.shared.rows.selection import COUNTER, cut_finder, visitor
-from opreg.plugins.shared.rows.settings import key_locator
+from opreg.plugins.shared.rows.chooser import Chooser, Rows
+from opreg.plugins.shared.rows.machine import BULK, CREW, SPACE, Body, Job, Loop, Seat, Team, crews
+from opreg.plugins.shared.rows.scores import ADDRESS, LENGTH, SEGMENT_BITS, Row, Scores, bounds, count_segments
+from opreg.plugins.shared.rows.selection import COUNTER, START, Room, cut_finder, room_in, visitor
 from opreg.plugins.shared.rows.sorting import sorter
 from opreg.plugins.shared.rows.tables import LOWEST, Tables, cell, poke
-from opreg.plugins.shared.rows.walk import EXTRAS, OUT, OUT_STEP, POSITION, ROW, TAG
-from opreg.plugins.shared.walk import NO_FAULT
+from opreg.plugins.shared.rows.walk import EXTRAS, OUT_STEP, TAG, RowWalk
 
-DRAWS, TIMES, WINNERS = range(EXTRAS + 4, EXTRAS + 7)
-"""After a selection's `Room`: how many to draw, and where the float32 scores and two tables of winners are."""
+DRAWS, WINNERS = range(EXTRAS + 4, EXTRAS + 6)
+"""After a selection's `Room`: how many to draw, and where two tables of winners are. The bulk holds float32 scores."""
+CLASS_COST, MERGE_COST, ROW_COST = 5, 10, 400
 SEED, BLOCK, FIRST_POSITION = range(3, 6)
 """What a row of scores carries besides."""
 LOWEST_FINITE = -3.4028234663852886e38
 peek32, poke32 = PEEK[4], POKE[4]
 noise_of = single(gumbel)
+
+
+def race_job(chooser: Chooser, walk: RowWalk, draws: int) -> Job:
+    room = Room.plan(8 * count_segments((0, 0, walk.width)), walk.width)
+    work = CLASS_COST * walk.width + MERGE_COST * draws * draws.bit_length() + ROW_COST
+    extras, breadth, bulk = (*room, draws, room.end), max(-(-walk.width // 16), draws // 4), 16 * -(-walk.width // 4)
+    return Job(without_replacement, (chooser,), walk, extras, room.end + 16 * draws, breadth, work, bulk=bulk)
 
 
 def _score_at(race: Row, i: int) -> float:
@@ -63,59 +79,65 @@ def _precedes(race: Row, a: int, b: int) -> bool:
     return a > b
 
 
-def _add_noise(state: tuple[Row, int], i: int) -> None:
-    race, segment = state
-    a, b, c, d = _words(race, segment, i)
-    first, quarter = race[ADDRESS] + (4 * segment << SEGMENT_BITS), _quarter(race, segment)
-    poke32(first, i, float32_bits(noise_of(a)))
-    poke32(first + 4 * quarter, i, float32_bits(noise_of(b)))
-    poke32(first + 8 * quarter, i, float32_bits(noise_of(c)))
-    poke32(first + 12 * quarter, i, float32_bits(noise_of(d)))
+def _runner(team: Team, chooser: Chooser, scores: Scores) -> Callable[[Seat, Row, Row], int]:
+    """(seat, row, race) -> the highest rank of the scores, which it fills in; or LOWEST if the row is not sound."""
+    inputs, tables, rows, weighting = chooser.scores(team), Tables(team), Rows(chooser), chooser.weighting
 
+    def enter_class(row: Row, peak: float, i: int, word: int) -> float:
+        value = inputs.at(row, i) if i < row[LENGTH] else weighting.impossible
+        score = maximum(f32(LOWEST_FINITE), weighting.log_ratio(value, peak) + noise_of(word))
+        # A sum, and not a choice, which would stop a CPU from vectorising the running maximum.
+        return score + select(value > weighting.impossible, f32(0.0), f32(-inf))
 
-def without_replacement(team: Team, chooser: Chooser) -> Body:
-    inputs, scores, tables = chooser.scores(team), Scores(team, SINGLE, _score_at, chooser.short), Tables(team)
-    sync, sync_crew, count_up = team.sync, team.sync_crew, team.count_up
-    member, members, put, largest = tables.member, tables.members, tables.put, tables.largest
-    input_at, input_peak, input_rank, input_of = inputs.at, inputs.peak, inputs.rank_of, inputs.score_of
-    peak_of, rank_of, segments, absent_rank = scores.peak, scores.rank_of, scores.segments, scores.absent_rank
-    find_cut, sort, is_sound = cut_finder(team, scores, _tie_at, 63), sorter(team, _precedes), chooser.soundness()
-    row_at, key_at, write = chooser.row_locator(), key_locator(chooser.access, chooser.rank), chooser.writer()
-    out_at, position_at, index_at = map(chooser.locator, (OUT, POSITION, ROW))
-    log_ratio, impossible = chooser.weighting.log_ratio, chooser.weighting.impossible
+    enter = at(inputs.precision, enter_class)
 
-    def add_weight(state: tuple[Row, Row, float], i: int) -> None:
-        row, race, peak = state
-        value = input_at(row, i)
-        score = maximum(f32(LOWEST_FINITE), log_ratio(value, peak) + _score_at(race, i))
-        poke32(race[ADDRESS], i, float32_bits(select(value > impossible, score, f32(-inf))))
+    def enter_four(state: tuple[Row, Row, float, int], i: int) -> float:
+        row, race, peak, segment = state
+        words, quarter = _words(race, segment, i), _quarter(race, segment)
+        i += segment << SEGMENT_BITS
+        a, b = enter(row, peak, i, words[0]), enter(row, peak, i + quarter, words[1])
+        c, d = enter(row, peak, i + 2 * quarter, words[2]), enter(row, peak, i + 3 * quarter, words[3])
+        poke32(race[ADDRESS], i, float32_bits(a))
+        poke32(race[ADDRESS], i + quarter, float32_bits(b))
+        poke32(race[ADDRESS], i + 2 * quarter, float32_bits(c))
+        poke32(race[ADDRESS], i + 3 * quarter, float32_bits(d))
+        return running_maximum(running_maximum(a, b), running_maximum(c, d))
 
-    add_noise, add_weights = team.each(_add_noise, heavy=True), team.each(at(inputs.precision, add_weight))
+    enter_all = team.fold(enter_four, running_maximum, Loop.BRIEF if chooser.short else Loop.HEAVY)
 
     def survey(seat: Seat, row: Row) -> int:
         segment, highest = seat[CREW], LOWEST
-        while segment < segments(row):
+        while segment < scores.segments(row):
             start, stop = bounds(row, segment)
-            segment, highest = segment + (1 << seat[CREW_BITS]), max(highest, input_rank(input_peak(row, start, stop)))
-        return largest(seat, highest)
+            inputs.foresee(row, segment + crews(seat))
+            segment, highest = segment + crews(seat), max(highest, inputs.rank_of(inputs.peak(row, start, stop)))
+        return tables.largest(seat, highest)
 
-    def run(seat: Seat, row: Row, race: Row, peak: float) -> int:
-        segment, highest = seat[CREW], LOWEST
-        while segment < segments(row):
-            start, stop = bounds(row, segment)
-            add_noise((race, segment), 0, _quarter(race, segment))
-            sync_crew()
-            add_weights((row, race, peak), start, stop)
-            rank = rank_of(peak_of(race, start, stop))
-            put(seat[SPACE], segment, rank)
-            segment, highest = segment + (1 << seat[CREW_BITS]), max(highest, rank)
-        return largest(seat, highest)
+    def run(seat: Seat, row: Row, race: Row) -> int:
+        best_input, segment, highest = survey(seat, row), seat[CREW], LOWEST
+        if not rows.is_sound(best_input):
+            return LOWEST
+        while segment < scores.segments(row):
+            inputs.foresee(row, segment + crews(seat))
+            state = row, race, inputs.score_of(best_input), segment
+            rank = scores.rank_of(enter_all(state, 0, _quarter(race, segment), f32(-inf)))
+            tables.put(seat[SPACE], segment, rank)
+            segment, highest = segment + crews(seat), max(highest, rank)
+        return tables.largest(seat, highest)
+
+    return run
+
+
+def without_replacement(team: Team, chooser: Chooser) -> Body:
+    scores = Scores(team, SINGLE, _score_at, lambda score: score, chooser.short)
+    tables, rows, run = Tables(team), Rows(chooser), _runner(team, chooser, scores)
+    find_cut, sort = cut_finder(team, scores, _tie_at, 63), sorter(team, _precedes)
 
     def enter(state: tuple[int, int, int, int, int], race: Row, i: int) -> None:
         counter, winners, draws, cut, tie = state
-        rank = rank_of(_score_at(race, i))
+        rank = scores.rank_of(_score_at(race, i))
         if rank > cut or tie == LOWEST or _tie_at(race, i) >= tie:
-            slot = count_up(counter)
+            slot = team.count_up(counter)
             if slot < draws:
                 poke(winners, slot, rank << 32 | i)
 
@@ -123,32 +145,30 @@ def without_replacement(team: Team, chooser: Chooser) -> Body:
 
     def find_winners(args: Arguments, seat: Seat, race: Row, highest: int) -> int:
         """List the first to finish, and return how many there are."""
-        room: Any = seat[SPACE] + args[EXTRAS], args[EXTRAS + 1], args[EXTRAS + 2], args[EXTRAS + 3]
-        cut, tie = absent_rank(), LOWEST
+        room, cut, tie = room_in(args, seat), scores.absent_rank(), LOWEST
         if args[DRAWS] < race[LENGTH]:
-            cut, tie = find_cut(seat, race, room, seat[SPACE], highest, args[DRAWS])
-        cut = max(cut, absent_rank() + 1)
-        sync(seat)
-        if member(seat) == 0:
-            poke(room[0], COUNTER, 0)
-        sync(seat)
-        state = room[0] + 8 * COUNTER, seat[SPACE] + args[WINNERS], args[DRAWS], cut, tie
-        enter_all(seat, race, seat[SPACE], cut, highest, state)
-        sync(seat)
-        return cell(room[0], COUNTER)
+            cut, tie = find_cut(seat, race, room, highest, args[DRAWS])
+        cut, counter = max(cut, scores.absent_rank() + 1), room[START] + 8 * COUNTER
+        team.sync(seat)
+        if tables.member(seat) == 0:
+            poke(counter, 0, 0)
+        team.sync(seat)
+        enter_all(seat, race, cut, highest, (counter, seat[SPACE] + args[WINNERS], args[DRAWS], cut, tie))
+        team.sync(seat)
+        return cell(counter, 0)
 
     def body(args: Arguments, seat: Seat, item: int) -> int:
-        row, draws, winners = row_at(args, item), args[DRAWS], seat[SPACE] + args[WINNERS]
-        seed, block = key_at(args, item)
-        first = args[TAG] + position_at(args, item) * ((row[LENGTH] + 3) >> 2)
-        race, highest = (seat[SPACE] + args[TIMES], 4, row[LENGTH], seed, block, first), survey(seat, row)
-        sound = is_sound(highest) and find_winners(args, seat, race, run(seat, row, race, input_of(highest))) >= draws
+        row, draws, winners = rows.at(args, item), args[DRAWS], seat[SPACE] + args[WINNERS]
+        (seed, block), first = rows.key(args, item), args[TAG] + rows.position(args, item) * ((row[LENGTH] + 3) >> 2)
+        race = seat[BULK], 4, row[LENGTH], seed, block, first
+        highest = run(seat, row, race)
+        sound = highest != LOWEST and find_winners(args, seat, race, highest) >= draws
         if sound:
             winners = sort(seat, race, winners, winners + 8 * draws, draws)
-        i, out = member(seat), out_at(args, item)
+        i, out = tables.member(seat), rows.out(args, item)
         while i < draws:
-            write(out + i * args[OUT_STEP], i64(i32(cell(winners, i))) if sound else row[LENGTH])
-            i += members(seat)
-        return NO_FAULT if sound else index_at(args, item)
+            rows.write(out + i * args[OUT_STEP], 0, i64(i32(cell(winners, i))) if sound else row[LENGTH])
+            i += tables.members(seat)
+        return rows.fault(args, item, sound)
 
     return body

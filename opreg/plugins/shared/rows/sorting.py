@@ -1,4 +1,4 @@
-"""A team's merge sort. Each lane finds where its share of a merge starts by bisection (Green, McColl and Bader, 2012)."""
+"""A team's merge sort. Each lane finds its share of a merge by bisection (Green, McColl and Bader, 2012)."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,9 @@ from opreg.plugins.shared.rows.tables import Tables, cell, poke
 
 def sorter(team: Team, precedes: Callable[[Any, int, int], bool]) -> Callable[[Seat, Any, int, int, int], int]:
     """(seat, state, table, a spare table, length) -> whichever table ends up sorted by `precedes(state, a, b)`."""
-    sync, member, lane_bits = team.sync, Tables(team).member, team.lanes.bit_length() - 1
+    tables, lane_bits = Tables(team), team.lanes.bit_length() - 1
+    # Lanes that work far apart would each fetch their own cache lines.
+    longest_share = 16 if team.lanes > 1 else 1 << 32
 
     def split(state: Any, table: int, start: int, middle: int, stop: int, at: int) -> int:
         """How far into the left run a merge is when it writes index `at`."""
@@ -35,16 +37,16 @@ def sorter(team: Team, precedes: Callable[[Any, int, int], bool]) -> Callable[[S
             left, right, at = left + i64(from_left), right + 1 - i64(from_left), at + 1
 
     def sort(seat: Seat, state: Any, table: int, spare: int, length: int) -> int:
-        share, run = 1 << max(bit_length(length - 1) - lane_bits - seat[CREW_BITS], 0), 1
-        sync(seat)
+        share, run = min(1 << max(bit_length(length - 1) - lane_bits - seat[CREW_BITS], 0), longest_share), 1
+        team.sync(seat)
         while run < length:
-            at = member(seat) * share
-            end, piece = min(at + share, length), min(share, 2 * run)
-            while at < end:
-                merge(state, table, spare, length, run, at, min(at + piece, end))
-                at += piece
+            piece = min(share, 2 * run)
+            at = tables.member(seat) * piece
+            while at < length:
+                merge(state, table, spare, length, run, at, min(at + piece, length))
+                at += tables.members(seat) * piece
             table, spare, run = spare, table, 2 * run
-            sync(seat)
+            team.sync(seat)
         return table
 
     return sort

@@ -1,34 +1,36 @@
 """A softmax's sweeps, for given dtypes. The backends' drivers differ in where they keep a row between them.
 
-A long row is swept in pieces, by several launches. Each leaves its pieces' totals in the scratch memory, and the
-next starts by merging those.
+A long row is swept in pieces, by several launches. One leaves its pieces' totals in the scratch memory, the next
+merges those into the row's, and a later one starts from that.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import inf, nan
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from opreg.arithmetic import formats
 from opreg.arithmetic.philox import Words, wide_pair
-from opreg.arithmetic.precision import DOUBLE, SINGLE, Precision, at, precision_for
+from opreg.arithmetic.precision import DOUBLE, SINGLE, Kit, Precision, at, precision_for
 from opreg.arithmetic.primitives import from_bits, i32, real, running_maximum, running_sum, select, to_bits
 from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.memory import PEEK, POKE
-from opreg.plugins.shared.rows.machine import Combine
+from opreg.plugins.shared.rows.machine import Body, Combine, Seat, Team
 from opreg.plugins.shared.rows.settings import settings_reader
-from opreg.plugins.shared.rows.walk import EXTRAS, FIRST, OUT, SECOND
-from opreg.plugins.shared.walk import Access
+from opreg.plugins.shared.rows.walk import EXTRAS, FIRST, OUT, ROW, SCRATCH, locator
+from opreg.plugins.shared.walk import NO_FAULT, Access
 from opreg.softmaxes import Element, RowLaw, Sweep, Total, Totals
 from opreg.spec import Input
 
-PIECE, PIECES, PARTS = range(EXTRAS, EXTRAS + 3)
-"""The length of a piece, and how many pieces and how many items a row has."""
+PIECE = EXTRAS
+"""The length of a piece; for a merge, how many there are."""
 SUMMARY_BYTES = 5 * 8
-"""For each piece: a cell for each of the Totals."""
+"""A cell for each of the Totals. A row has a summary for itself, and then one for each piece."""
 
 
-class Kind(NamedTuple):
+@dataclass(frozen=True)
+class Kind(Kit):
     """How values of one type are held in memory."""
 
     size: int
@@ -50,7 +52,13 @@ def _float_kind(precision: Precision) -> Kind:
 
 FLOAT_KINDS = _float_kind(SINGLE), _float_kind(DOUBLE)
 INDEX_KIND = Kind(4, i32, PEEK[4], POKE[4])
-_GETTERS = (lambda row: row[0], lambda row: row[1], lambda row: row[2], lambda row: row[3], lambda row: row[4])
+_GETTERS: tuple[Callable[[Totals], Any], ...] = (
+    lambda row: row[0],
+    lambda row: row[1],
+    lambda row: row[2],
+    lambda row: row[3],
+    lambda row: row[4],
+)
 _SETTERS: tuple[Callable[[Totals, Any], Totals], ...] = (
     lambda row, x: (x, row[1], row[2], row[3], row[4]),
     lambda row, x: (row[0], x, row[2], row[3], row[4]),
@@ -60,7 +68,8 @@ _SETTERS: tuple[Callable[[Totals, Any], Totals], ...] = (
 )
 
 
-class Stage(NamedTuple):
+@dataclass(frozen=True)
+class Stage(Kit):
     """A sweep, at its precision."""
 
     sweep: Sweep
@@ -73,6 +82,11 @@ class Stage(NamedTuple):
     total: Kind
     leaves: Kind
     """Of each element."""
+
+    @property
+    def accumulator(self) -> Kind:
+        """For a long run of terms. A float32 sum would lose the small ones, and would depend on their order."""
+        return FLOAT_KINDS[DOUBLE] if self.sweep.total is Total.SUM else self.total
 
 
 def _stage(sweep: Sweep, wide: Precision, precision: Precision) -> Stage:
@@ -96,7 +110,7 @@ def in_turn(functions: Sequence[Callable[[Any, Any], Any]]) -> Callable[[Any, An
 
 @dataclass(frozen=True)
 class Sweeping:
-    """What is compiled into one launch. It merges `known` totals, finds those up to `found`, and may write."""
+    """What is compiled into one launch. It reads `known` totals, finds those up to `found`, and may write."""
 
     law: RowLaw
     access: tuple[Access, ...]
@@ -105,14 +119,16 @@ class Sweeping:
     known: int = 0
     found: int = 0
     writes: bool = True
+    turn: int = 0
+    """How many launches have swept the rows before it."""
 
     def launches(self, in_pieces: bool) -> list[Self]:
         sweeps = len(self.law.sweeps)
         if not in_pieces:
             return [replace(self, found=sweeps)]
         ends = [0, *(index + 1 for index, sweep in enumerate(self.law.sweeps) if sweep.settles), sweeps]
-        finding = [replace(self, known=a, found=b, writes=False) for a, b in zip(ends, ends[1:], strict=False)]
-        return [*finding, replace(self, known=sweeps, found=sweeps)]
+        spans = enumerate([*itertools.pairwise(ends), (sweeps, sweeps)])
+        return [replace(self, known=a, found=b, writes=a == b, turn=turn) for turn, (a, b) in spans]
 
     @property
     def precision(self) -> Precision:
@@ -130,6 +146,9 @@ class Sweeping:
 
     def stages(self) -> list[Stage]:
         return [_stage(sweep, self.wide, self.precision) for sweep in self.law.sweeps]
+
+    def new_stages(self) -> list[Stage]:
+        return self.stages()[self.known : self.found]
 
     def decoder(self, slot: int) -> tuple[Callable[[int], float], Callable[[], float]]:
         """For an input's bits, and for a place past the end of its row."""
@@ -156,38 +175,58 @@ class Sweeping:
 
         return at(self.precision, two if self.group == 2 else four)
 
-    def starter(self, rank: int) -> tuple[Callable[[Arguments, int], Totals], Callable[[Arguments, int], bool]]:
-        """What gives an item's Totals before any sweep, and whether its settings are in their domains."""
-        first_slot = SECOND + (self.inputs == 2)
-        settings_at, valid = settings_reader(self.settings, first_slot, self.access, rank)
-        scale_of = self.law.scale or (lambda setting: 1.0)
+
+class Summaries(Kit):
+    """An item's Totals, as they pass from launch to launch."""
+
+    fault: Callable[[Arguments, int], int]
+    record: Callable[[Arguments, int, int, Totals], Totals]
+    """Stores what this launch found, for a piece or, as piece -1, for the whole row."""
+
+    def __init__(self, sweeping: Sweeping, rank: int) -> None:
+        stages, scale_of = sweeping.stages(), sweeping.law.scale or (lambda setting: 1.0)
+        settings_at, valid = settings_reader(sweeping.settings, FIRST + sweeping.inputs, sweeping.access, rank)
+        scratch_at, index_at = (locator(slot, rank, sweeping.access) for slot in (SCRATCH, ROW))
+        read_known, write_found = totals_reader(stages[: sweeping.known], 8), totals_writer(sweeping.new_stages(), 8)
 
         def start(args: Arguments, item: int) -> Totals:
             settings = settings_at(args, item)
-            return select(valid(settings), scale_of(settings[0]), nan), 0.0, 0.0, 0.0, 0.0
+            scale = select(valid(settings), scale_of(settings[0]), nan)
+            return read_known((scratch_at(args, item), 0), (scale, 0.0, 0.0, 0.0, 0.0))
 
-        return at(self.precision, start), lambda args, item: valid(settings_at(args, item))
+        self.start, self.scratch = at(sweeping.precision, start), scratch_at
+        self.fault = lambda args, item: NO_FAULT if valid(settings_at(args, item)) else index_at(args, item)
+        self.record = lambda args, item, piece, row: write_found((_summary(scratch_at(args, item), piece), 0), row)
 
-    def merger(self, fold: Callable[[Stage, Callable[[Any, int], Any]], Callable[..., Any]]) -> Callable[..., Totals]:
-        """((summaries, pieces, seat), totals) -> with the known ones added.
 
-        `fold(stage, step)` gives a function of (state, pieces, seat), which returns the total of `step(state, piece)`.
-        """
-        known = self.stages()[: self.known]
-        summary_at = totals_reader(known, 8)
+def _summary(scratch: int, piece: int) -> int:
+    return scratch + (piece + 1) * SUMMARY_BYTES
 
-        def merge(stage: Stage) -> Callable[[Any, Totals], Totals]:
-            rebase, with_total = stage.rebase, stage.with_total
-            total = fold(
-                stage, lambda state, i: rebase(summary_at((state[0] + i * SUMMARY_BYTES, 0), state[1]), state[1])
-            )
-            return lambda place, row: with_total(row, total((place[0], row), place[1], place[2]))
 
-        return in_turn([merge(stage) for stage in known])
+def merging(team: Team, sweeping: Sweeping, rank: int) -> Body:
+    """A crew's procedure for a row's totals, from those that this launch found for its pieces."""
+    summaries, read_found = Summaries(sweeping, rank), totals_reader(sweeping.new_stages(), 8)
 
-    def summariser(self) -> Callable[[tuple[int, int], Totals], Totals]:
-        """Stores the totals that this launch found, at (a piece's summary, 0)."""
-        return totals_writer(self.stages()[self.known : self.found], 8)
+    def merger(stage: Stage) -> Callable[[tuple[int, int], Totals], Totals]:
+        wide, narrow = stage.accumulator, stage.total
+
+        def term(state: tuple[int, Totals], piece: int) -> Any:
+            return wide.cast(stage.rebase(read_found((_summary(state[0], piece), 0), state[1]), state[1]))
+
+        fold = team.fold(term, stage.combine)
+        return lambda place, row: stage.with_total(
+            row, narrow.cast(fold((place[0], row), 0, place[1], wide.cast(stage.nothing())))
+        )
+
+    merge = in_turn([merger(stage) for stage in sweeping.new_stages()])
+
+    def body(args: Arguments, seat: Seat, item: int) -> int:
+        row = merge((summaries.scratch(args, item), args[PIECE]), summaries.start(args, item))
+        if team.lane() == 0:
+            summaries.record(args, item, -1, row)
+        return NO_FAULT
+
+    return body
 
 
 def totals_reader(stages: Sequence[Stage], pitch: int) -> Callable[[tuple[int, int], Totals], Totals]:

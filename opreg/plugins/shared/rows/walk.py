@@ -22,8 +22,8 @@ from opreg.tensor import Layout, Shape, row_major
 FIRST, SECOND = 3, 4
 OUT, SCRATCH, WORKSPACE, POSITION, ROW, PART = range(8, 14)
 ITEMS, BACKEND_SLOTS = 14, 15
-TAG, WIDTH, FIRST_STEP, SECOND_STEP, OUT_STEP, WORKSPACE_BYTES, TEAM_SIZE, TEAM_BLOCKS, EXTRAS = range(17, 26)
-"""The steps are the strides along a row. The backend fills the next three, and each driver has its own extras."""
+TAG, WIDTH, FIRST_STEP, SECOND_STEP, OUT_STEP, SPACE_BYTES, NEAR_BYTES, FAR_BYTES, TEAM_SIZE, EXTRAS = range(17, 27)
+"""The steps are the strides along a row. The backend fills the next four, and each driver has its own extras."""
 AXES = EXTRAS + 9
 OPERANDS = range(SEED, PART + 1)
 AXIS_SLOTS = PART + 3
