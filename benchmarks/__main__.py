@@ -1,10 +1,17 @@
 import argparse
 import re
 
-from benchmarks import cases, overheads, rows, table
+from benchmarks import cases, overheads, rows, sparse, table
 from benchmarks.peers import PEERS
 
-CASES = {"samplers": cases.headline, "wide": cases.wide, "rows": rows.headline, "widths": rows.widths}
+CASES = {
+    "samplers": cases.headline,
+    "wide": cases.wide,
+    "rows": rows.headline,
+    "widths": rows.widths,
+    "sparse": sparse.headline,
+    "graphs": sparse.graphs,
+}
 TABLES = (*CASES, "overheads")
 
 

@@ -19,17 +19,29 @@ from opreg.kernels.poisson import poisson
 from opreg.kernels.sample_logits import sample_logits
 from opreg.kernels.shuffle import shuffle, shuffle_grad
 from opreg.kernels.softmax import softmax, softmax_grad
+from opreg.kernels.sparse_softmax import (
+    segment_softmax,
+    segment_softmax_grad,
+    softmax_coo,
+    softmax_coo_grad,
+    softmax_csr,
+    softmax_csr_grad,
+)
 from opreg.kernels.uniform import uniform
 from opreg.key import Key
 from opreg.loading import register_kernel, register_op
 from opreg.pipeline import load_pipeline
 from opreg.registry import Registry
+from opreg.sparse.containers import COO, CSR
+from opreg.sparse.grouping import Grouping
 from opreg.spec import Input, Operand, OpSpec, Output
 from opreg.streams import STREAM_VERSION
 from opreg.tensor import Device, Tensor
 from opreg.threads import get_num_threads, set_num_threads
 
 __all__ = [
+    "COO",
+    "CSR",
     "OFFSETS_PER_CALL",
     "STREAM_VERSION",
     "Backend",
@@ -39,6 +51,7 @@ __all__ = [
     "Device",
     "DomainError",
     "Generator",
+    "Grouping",
     "Input",
     "KernelNotFound",
     "Key",
@@ -69,10 +82,16 @@ __all__ = [
     "register_kernel",
     "register_op",
     "sample_logits",
+    "segment_softmax",
+    "segment_softmax_grad",
     "set_num_threads",
     "shuffle",
     "shuffle_grad",
     "softmax",
+    "softmax_coo",
+    "softmax_coo_grad",
+    "softmax_csr",
+    "softmax_csr_grad",
     "softmax_grad",
     "uniform",
     "use_backend",

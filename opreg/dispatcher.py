@@ -16,6 +16,7 @@ from opreg.loading import loaded_registry
 from opreg.plan import Plan
 from opreg.planning import make_plan
 from opreg.registry import registry
+from opreg.sparse.calls import invoke_structured, is_structured
 from opreg.wording import brief
 
 MAX_PLANS = 4096
@@ -68,6 +69,8 @@ def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
                     kind if kind is float or kind is int or value is None else signature_by_type[kind](value)
                 )
         except (KeyError, SpecError):
+            if any(map(is_structured, inputs)):
+                return invoke_structured(invoke, op, inputs, options if rng is None else {**options, "rng": rng})
             # Lists, other numbers, other producers, a type's first call, and errors, which need the argument's name.
             admitted = [admit(name, value) for name, value in zip(_parameters(op)[1], inputs, strict=True)]
             values, signature[3:] = [each[0] for each in admitted], [each[2] for each in admitted]
@@ -85,7 +88,9 @@ def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
             plan = _find_plan(op, inputs, options, rng, signature)
         return plan.run(values, _DEFAULT_GENERATOR if rng is None else rng, out)
     except (SpecError, KernelNotFound) as error:
-        error.args = (f"{op}: {error}",)
+        # A call with a sparse array has named the op already, or its variant.
+        if not str(error).startswith((f"{op}: ", f"{op}_")):
+            error.args = (f"{op}: {error}",)
         raise
 
 

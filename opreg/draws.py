@@ -59,9 +59,7 @@ def _as_count(value: Any) -> int:
     return count
 
 
-def _as_size(value: Any) -> Shape | None:
-    if value is None:
-        return None
+def as_shape(value: Any) -> Shape:
     sizes = value if isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1 else [value]
     if len(sizes) > MAX_RANK:
         raise ValueError(f"expected at most {MAX_RANK} dimensions, got {len(sizes)}")
@@ -134,7 +132,7 @@ class RandomOp(OpSpec):
 class Draw(RandomOp):
     """An op whose result is a draw of some `size`, or a `region` of one."""
 
-    size: Annotated[Shape | None, PlainValidator(_as_size)] = None
+    size: Annotated[Shape | None, PlainValidator(lambda value: None if value is None else as_shape(value))] = None
     region: Region = None
     dtype: ResultType = None
 

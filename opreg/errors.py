@@ -10,11 +10,15 @@ class SpecError(OpregError, ValueError):
 
 
 class DomainError(SpecError):
-    """A value is outside a sampler's domain. `position` is the first such index of the result."""
+    """A value is outside an op's domain. `position` is the first such index of the result, or of a sparse part."""
 
     def __init__(self, message: str, position: tuple[int, ...] = ()) -> None:
         super().__init__(message)
         self.position = position
+
+
+class Unordered(DomainError):
+    """A sparse array's coordinates are not in row-major order, and so may repeat."""
 
 
 class KernelNotFound(OpregError):

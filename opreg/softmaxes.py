@@ -9,7 +9,7 @@ from opreg.draws import ResultType, Whole
 from opreg.dtypes import FLOATS, DType, promote
 from opreg.errors import SpecError
 from opreg.rows import RowOp, axis_from_end
-from opreg.spec import Output
+from opreg.spec import OpSpec, Output
 from opreg.tensor import Shape
 
 SCALE, REFERENCE, PEAK, TOTAL, EXTRA = range(5)
@@ -53,12 +53,27 @@ class RowLaw:
     """From the op's one setting."""
 
 
-class SoftmaxLike(RowOp):
-    """Give it a `law`, and every built-in backend runs it."""
+class RealValued(OpSpec):
+    """Its result has a float `dtype`: by default that of `out`, else the promoted one of its float tensors."""
 
     kernel_dtypes: ClassVar[tuple[DType, ...]] = FLOATS
-    axis: Whole = -1
     dtype: ResultType = None
+
+    @property
+    def result_dtype(self) -> DType:
+        if self.dtype not in (None, *FLOATS):
+            raise SpecError(f"dtype: expected one of {', '.join(map(str, FLOATS))}, got {self.dtype}")
+        tensors = (operand for operand in self.operands().values() if not operand.literal)
+        return self.dtype or promote({operand.dtype for operand in tensors if operand.dtype.kind == "float"})
+
+    def adapt(self, out: Output | None, key_shape: Shape) -> Self:
+        return self if out is None else self.with_defaults(dtype=out.dtype)
+
+
+class SoftmaxLike(RealValued, RowOp):
+    """Give it a `law`, and every built-in backend runs it."""
+
+    axis: Whole = -1
 
     def law(self) -> RowLaw:
         """The arithmetic. It may depend on the attributes, but not on shapes or dtypes."""
@@ -68,19 +83,9 @@ class SoftmaxLike(RowOp):
     def class_axis(self) -> int:
         return axis_from_end(self.axis, self.source.shape)
 
-    @property
-    def result_dtype(self) -> DType:
-        tensors = (operand for operand in self.operands().values() if not operand.literal)
-        return self.dtype or promote({operand.dtype for operand in tensors if operand.dtype.kind == "float"})
-
     def infer(self) -> Output:
-        if self.result_dtype not in FLOATS:
-            raise SpecError(f"dtype: expected one of {', '.join(map(str, FLOATS))}, got {self.dtype}")
         batch = self.checked_batch()
         if not self.source.shape and batch:
             raise SpecError("a 0-d input has no axis of classes, and so makes no batch; give it one with reshape(1)")
         before = len(batch) + 1 + self.class_axis
         return Output(self.result_dtype, (*batch[:before], self.width, *batch[before:]) if self.source.shape else ())
-
-    def adapt(self, out: Output | None, key_shape: Shape) -> Self:
-        return self if out is None else self.with_defaults(dtype=out.dtype)

@@ -80,6 +80,10 @@ class OpSpec(BaseModel):
     """The input whose dtype selects the kernel. By default, the first output's dtype does."""
     kernel_dtypes: ClassVar[tuple[DType, ...]] = ()
     """The dtypes for which a backend's generic driver registers this op."""
+    layout: ClassVar[str] = "dense"
+    """With "csr" or "coo", a sparse array may be passed in place of the inputs that are its parts."""
+    variant_of: ClassVar[str | None] = None
+    """The dense op whose calls it takes over when their input has its layout."""
     random: ClassVar[bool] = False
     """The op takes `rng=`, and each call reserves a span of its stream."""
     replays: ClassVar[bool] = False
@@ -132,7 +136,8 @@ class OpSpec(BaseModel):
             case "extra_forbidden":
                 return f"unknown argument {name!r}; {suggest(name, {*cls.model_fields, *CALL_OPTIONS})}"
             case "missing":
-                return f"missing argument {name!r}"
+                remedy = f"; pass a {cls.layout.upper()} array, or all of its parts" * (cls.layout != "dense")
+                return f"missing argument {name!r}{remedy}"
             case "value_error":
                 problem = str(error["ctx"]["error"])
             case _:

@@ -13,6 +13,7 @@ from opreg.plugins.cuda.grids import Limits
 from opreg.plugins.cuda.scheduling import schedule
 from opreg.plugins.shared.binding import link
 from opreg.plugins.shared.program import build_program
+from opreg.plugins.shared.segments.marks import FALLS
 from opreg.plugins.shared.walk import NO_FAULT, plan_walk
 from tests.helpers import FLOATS, numpy_dtype
 from tests.records import RECORDS
@@ -62,14 +63,16 @@ def compile_call(registry, compile_kernel):
 
 @pytest.fixture
 def compile_rows(registry, compile_kernel, monkeypatch):
-    """The same for a row op, which may have several kernels."""
+    """The same for a row or segment op, which may have several kernels."""
 
-    def compile_rows(op, arguments, *target):
+    def compile_rows(op, arguments, *target, findings=0):
         compiled = []
         device = SimpleNamespace(
             limits=lambda index: Limits(132, 227 << 10),
             load=lambda kernel, slots, index, threads: compiled.append(compile_kernel(kernel, slots, threads, *target)),
             Launcher=lambda *setup: SimpleNamespace(launch=lambda *call: NO_FAULT),
+            clear=lambda *memory: None,
+            read=lambda *memory: findings,
         )
         monkeypatch.setitem(sys.modules, "opreg.plugins.cuda.loader", device)
         monkeypatch.setattr(opreg.plugins.cuda, "loader", device, raising=False)
@@ -159,3 +162,22 @@ def test_row_kernels_with_exact_results(compile_rows, case):
 )
 def test_row_cubins_for_old_and_new_devices(compile_rows, op, arguments, capability):
     assert all(cubin.startswith(b"\x7fELF") for cubin in compile_rows(op, arguments, capability, "cubin"))
+
+
+@pytest.mark.parametrize(
+    ("op", "arguments", "findings", "capability"),
+    [
+        ("segment_softmax", {"values": np.ones(5000, "float16"), "ptr": [0, 5000]}, 0, (7, 5)),
+        (
+            "segment_softmax_grad",
+            {"grad": np.ones((3, 3)), "output": np.ones((3, 3)), "index": [1, 0, 1]},
+            FALLS,
+            (12, 0),
+        ),
+    ],
+    ids=["sorted", "unsorted"],
+)
+def test_segment_cubins_for_old_and_new_devices(compile_rows, op, arguments, findings, capability):
+    cubins = compile_rows(op, arguments, capability, "cubin", findings=findings)
+    assert len(cubins) >= 4
+    assert all(cubin.startswith(b"\x7fELF") for cubin in cubins)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from opreg.segments import Segmented
 from tests import goodness
 from tests.goodness import THRESHOLD
 from tests.helpers import FLOATS, draw
@@ -28,7 +29,9 @@ def fit(record, sample, arguments):
 
 def test_every_built_in_op_has_a_record(registry):
     built_in = {name for name, spec in registry.ops.items() if spec.__module__.startswith("opreg.")}
-    assert built_in - {"fold_in", "permutation"} == {*RECORDS, *(record.op for record in ROW_RECORDS.values())}
+    # These take no rows and no parameters, and have tests of their own.
+    apart = {"fold_in", "permutation", *(name for name, spec in registry.ops.items() if issubclass(spec, Segmented))}
+    assert built_in - apart == {*RECORDS, *(record.op for record in ROW_RECORDS.values())}
 
 
 @pytest.mark.parametrize(("record", "arguments", "dtype"), LAWS)

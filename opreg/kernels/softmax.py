@@ -88,7 +88,10 @@ class SoftmaxGrad(SoftmaxLike):
 
 
 def softmax(x: Array, axis: int = -1, **options: Unpack[SoftmaxOptions]) -> Array:
-    """exp(x), scaled to sum to 1 along `axis`. A row of -inf gives zeros, and NaN or +inf makes its row NaN."""
+    """exp(x), scaled to sum to 1 along `axis`. A row of -inf gives zeros, and NaN or +inf makes its row NaN.
+
+    For a sparse array it runs over the stored entries, and the result has the input's type.
+    """
     return invoke("softmax", (x,), {"axis": axis, **options})
 
 

@@ -2,7 +2,7 @@
 
 from opreg.context import Call, Kernel
 from opreg.hooks import Backend, hookimpl
-from opreg.plugins.shared.rows.families import register_row_drivers
+from opreg.plugins.shared.families import register_team_drivers
 from opreg.registry import Registry
 from opreg.samplers import Sampler
 
@@ -15,7 +15,7 @@ def opreg_backends() -> list[Backend]:
 @hookimpl
 def opreg_register(registry: Registry) -> None:
     registry.register_driver(Sampler, backend="cpu", specialize=_sampler_kernel)
-    register_row_drivers(registry, "cpu", _machine)
+    register_team_drivers(registry, "cpu", _machine)
 
 
 def _sampler_kernel(call: Call) -> Kernel:

@@ -11,12 +11,13 @@ from opreg.plugins.cpu.natives import APART, HOT, MASKED, WHOLE_VECTORS
 from opreg.plugins.shared.binding import Linked
 
 _LOOP_HINTS = """
-!9000 = distinct !{{!9000, !9001, !9002, !9003, !9004}}
+!9000 = distinct !{{!9000, !9001, !9002, !9003, !9004, !9006}}
 !9001 = !{{!"llvm.loop.vectorize.width", i32 {lanes}}}
 !9002 = !{{!"llvm.loop.interleave.count", i32 1}}
 !9003 = !{{!"llvm.loop.vectorize.predicate.enable", i1 {masked}}}
 !9004 = !{{!"llvm.loop.parallel_accesses", !9005}}
 !9005 = distinct !{{}}
+!9006 = !{{!"llvm.loop.unroll.disable"}}
 """
 
 
@@ -24,7 +25,7 @@ def _with_hints(text: str, lanes: int) -> str:
     """Add what llvmlite has no setters for."""
     # LLVM keeps to 256-bit vectors on Intel's AVX-512 cores unless asked.
     text = re.sub(r"^(define .*\))$", r'\1 "prefer-vector-width"="512"', text, flags=re.MULTILINE)
-    marks = re.search(rf"^define .*?({HOT}|{WHOLE_VECTORS}|{MASKED})", text, flags=re.MULTILINE)
+    marks = re.search(rf"^define .*?({HOT}|{WHOLE_VECTORS}|{MASKED}(\d+))", text, flags=re.MULTILINE)
     if not marks:
         return text
     if marks[1] != HOT:
@@ -32,8 +33,9 @@ def _with_hints(text: str, lanes: int) -> str:
         text = re.sub(r'^(\s*%.* = call i32 @"?_ZN.*)$', r"\1, !llvm.access.group !9005", text, flags=re.MULTILINE)
     # Only the hint on the loop's back edge counts.
     text = re.sub(r"^(\s*br label .*)$", r"\1, !llvm.loop !9000", text, flags=re.MULTILINE)
-    is_masked = marks[1] == MASKED
-    return text + _LOOP_HINTS.format(lanes=lanes // 2 if is_masked else lanes, masked=str(is_masked).lower())
+    if marks[2]:
+        return text + _LOOP_HINTS.format(lanes=min(lanes // 2, int(marks[2])), masked="true")
+    return text + _LOOP_HINTS.format(lanes=lanes, masked="false")
 
 
 def object_code(entry: Linked, symbol: str, machine: llvm.TargetMachine, features: str) -> bytes:

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from opreg.arithmetic import primitives
 from opreg.plugins.cpu import natives
-from opreg.plugins.shared.memory import LOAD, MOVE, PEEK, POKE, STORE
+from opreg.plugins.shared.memory import LOAD, MOVE, NEAR_PEEK, NEAR_POKE, PEEK, POKE, SET_BITS, STORE
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 SIGNED = {1: types.int8, 2: types.int16, 4: types.int32, 8: types.int64}
@@ -123,6 +123,11 @@ def _matches(builder: Any, address: Any, byte: Any) -> Any:
     return builder.bitcast(builder.icmp_unsigned("==", found, wanted), I64)
 
 
+def _prefetch(builder: Any, address: Any) -> None:
+    pointer = builder.inttoptr(address, I8.as_pointer())
+    _external(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
+
+
 def _float_mode(builder: Any) -> Any:
     if ON_ARM:
         return _external(builder, "llvm.aarch64.get.fpcr", I64)
@@ -165,13 +170,17 @@ REPLACEMENTS = {
     natives.fetch_add: _fixed(
         _i64, (_i64, _i64), lambda b, at, n: b.atomic_rmw("add", b.inttoptr(at, I64.as_pointer()), n, "monotonic")
     ),
+    SET_BITS: _fixed(
+        types.none, (_i64,) * 3, lambda b, at, i, bits: b.atomic_rmw("or", _pointer(b, I64, at, i), bits, "monotonic")
+    ),
     natives.matches: _fixed(_i64, (_i64, types.int8), _matches),
     natives.lowest_bit: _fixed(_i64, (_i64,), lambda b, bits: b.cttz(bits, cgutils.true_bit)),
+    natives.prefetch: _fixed(types.none, (_i64,), _prefetch),
     natives.float_mode: _fixed(_i64, (), _float_mode),
     natives.set_float_mode: _fixed(types.none, (_i64,), _set_float_mode),
     natives.ieee_float_mode: _fixed(_i64, (), lambda b: I64(0 if ON_ARM else DEFAULT_MXCSR)),
     **{native: code for size in SIGNED for native, code in _accessors(size).items()},
     **{native: _mover(size) for size, native in MOVE.items()},
 }
-for _size in PEEK:
-    REPLACEMENTS |= {PEEK[_size]: REPLACEMENTS[LOAD[_size]], POKE[_size]: REPLACEMENTS[STORE[_size]]}
+for _same, _plain in (PEEK, LOAD), (NEAR_PEEK, LOAD), (POKE, STORE), (NEAR_POKE, STORE):
+    REPLACEMENTS |= {native: REPLACEMENTS[_plain[size]] for size, native in _same.items()}

@@ -1,6 +1,7 @@
 """Launching the row ops on the CPU."""
 
 import ctypes
+import importlib
 import struct
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -48,9 +49,11 @@ def _launch(
     bulk: int,
     work: int,
     tile: int = 1,
+    tail: Sequence[int] = (),
 ) -> Launch:
     """`work` is for each item, and a thread takes a multiple of `tile` items."""
     items, pack, fixed = walk.items, walk.packer.pack, walk.fixed_slots(extras, {SPACE_BYTES: space_bytes})
+    fixed += tail
     workspace = space_bytes + bulk
     cursor_at = BACKEND_SLOTS - POSITION
     before, after = (struct.pack(f"={len(part)}q", *part) for part in (fixed[:cursor_at], fixed[cursor_at + 2 :]))
@@ -105,7 +108,17 @@ class CpuMachine:
             job.bulk,
             job.work,
             LANES if job.straight else 1,
+            job.tail,
         )
+
+    def segments(self) -> Any:
+        return importlib.import_module("opreg.plugins.cpu.segments")
+
+    def clear(self, ctx: Context, address: int, length: int) -> None:
+        ctypes.memset(address, 0, length)
+
+    def read(self, ctx: Context, address: int) -> int:
+        return ctypes.c_int64.from_address(address).value
 
     def piece_length(self, sweeping: Sweeping, walk: RowWalk) -> int:
         longest = LONGEST_ROW if _axis_across(sweeping, walk) is None else LONGEST_COLUMN

@@ -16,6 +16,8 @@ matches = Native("matches")
 """(address, byte) -> a bit for each of the 64 bytes there that equals it."""
 lowest_bit = Native("lowest_bit")
 """(bits) -> the index of the lowest that is set."""
+prefetch = Native("prefetch")
+"""(address): start to bring its line into the cache."""
 float_mode = Native("float_mode")
 """() -> the thread's floating-point control register."""
 set_float_mode = Native("set_float_mode")
@@ -41,7 +43,7 @@ def whole_vectors(function: F) -> F:
     return function
 
 
-def masked(function: F) -> F:
-    """The same for any number of elements: each vector has a mask, and there is no scalar remainder."""
-    function.__name__ = MASKED + function.__name__
+def masked(function: F, most: int = 64) -> F:
+    """The same for any number of elements: each vector has a mask and at `most` this many lanes."""
+    function.__name__ = f"{MASKED}{most}_{function.__name__}"
     return function

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from opreg.arithmetic.primitives import u32, u64
 from opreg.plugins.cpu.natives import as_slots, masked, scratch, whole_vectors
 from opreg.plugins.cpu.tiles import LANES, entry_point
 from opreg.plugins.shared.division import Arguments
-from opreg.plugins.shared.rows.machine import Body, Combine, Fold, Loop, Step, Team
+from opreg.plugins.shared.memory import PEEK, POKE
+from opreg.plugins.shared.rows.machine import Body, Combine, Fold, HeadFold, HeadStep, Loop, Spread, Step, Team
 from opreg.plugins.shared.rows.tables import cell, poke
 from opreg.plugins.shared.rows.walk import BACKEND_SLOTS, ITEMS, SPACE_BYTES, WORKSPACE
 from opreg.plugins.shared.walk import NO_FAULT
@@ -16,13 +18,7 @@ Items = Callable[[Arguments, int, int, int], int]
 
 
 def _short_fold(step: Step, combine: Combine) -> Fold:
-    @masked
-    def fold(state: Any, start: int, stop: int, total: Any) -> Any:
-        for i in range(start, stop):
-            total = combine(total, step(state, i))
-        return total
-
-    return fold
+    return masked(_scalar_fold(step, combine))
 
 
 def _fold(step: Step, combine: Combine, loop: Loop) -> Fold:
@@ -40,6 +36,41 @@ def _fold(step: Step, combine: Combine, loop: Loop) -> Fold:
         return rest(state, stop - ((stop - start) & (LANES - 1)), stop, most(state, start, stop - start, total))
 
     return fold
+
+
+def _scalar_fold(step: Step, combine: Combine) -> Fold:
+    def fold(state: Any, start: int, stop: int, total: Any) -> Any:
+        for i in range(start, stop):
+            total = combine(total, step(state, i))
+        return total
+
+    return fold
+
+
+def _spread_fold(step: HeadStep, combine: Combine, how: Spread) -> HeadFold:
+    """Vectors lie along the heads, or along the entries where each has only one."""
+    if how.group == 1:
+        vectorised = how.loop not in (Loop.CLASHING, Loop.NESTED)
+
+        def only_head(state: Any, i: int) -> Any:
+            return step(state, i, 0)
+
+        fold = _fold(only_head, combine, how.loop) if vectorised else _scalar_fold(only_head, combine)
+        return lambda state, start, stop, heads, total: fold(state, start, stop, total)
+    across = _scalar_fold(lambda entry, head: step(entry[0], entry[1], head), combine)
+    across = across if how.loop is Loop.NESTED else masked(across, how.group)
+
+    def by_entries(state: Any, start: int, stop: int, heads: int, total: Any) -> Any:
+        for i in range(start, stop):
+            total = across((state, i), 0, heads, total)
+        return total
+
+    return by_entries
+
+
+def _raiser(size: int) -> Callable[[int, int], None]:
+    load, store, unsigned = PEEK[size], POKE[size], u32 if size == 4 else u64
+    return lambda address, bits: store(address, 0, max(unsigned(load(address, 0)), unsigned(bits)))
 
 
 def _count_up(address: int) -> int:
@@ -64,6 +95,9 @@ TEAM = Team(
     from_last_lane=_same,
     count_up=_count_up,
     foresee=lambda address, length: None,
+    spread_fold=_spread_fold,
+    add_to=lambda address, n: poke(address, 0, cell(address, 0) + n),
+    raiser=_raiser,
 )
 
 

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from opreg.context import Call, Kernel
 from opreg.hooks import Backend, hookimpl
-from opreg.plugins.shared.rows.families import register_row_drivers
+from opreg.plugins.shared.families import register_team_drivers
 from opreg.registry import Registry
 from opreg.samplers import Sampler
 from opreg.tensor import Device
@@ -21,7 +21,7 @@ def opreg_backends() -> list[Backend]:
 @hookimpl
 def opreg_register(registry: Registry) -> None:
     registry.register_driver(Sampler, backend="cuda", specialize=_sampler_kernel)
-    register_row_drivers(registry, "cuda", _machine)
+    register_team_drivers(registry, "cuda", _machine)
 
 
 @functools.cache

@@ -11,12 +11,12 @@ from numba_cuda_mlir.tools import generate_mangled_name
 
 from opreg.arithmetic import elementary, formats, primitives
 from opreg.plugins.cuda import natives
-from opreg.plugins.shared.memory import LOAD, MOVE, PEEK, POKE, STORE
+from opreg.plugins.shared.memory import LOAD, MOVE, NEAR_PEEK, NEAR_POKE, PEEK, POKE, SET_BITS, STORE
 
 f32, f64, i16, i32, i64 = types.float32, types.float64, types.int16, types.int32, types.int64
 SIGNED = {1: types.int8, 2: i16, 4: i32, 8: i64}
 REGISTERS = {i16: "h", i32: "r", i64: "l", f32: "f", f64: "d"}
-GLOBAL, ANY_SPACE = "!llvm.ptr<1>", "!llvm.ptr"
+GLOBAL, SHARED, ANY_SPACE = "!llvm.ptr<1>", "!llvm.ptr<3>", "!llvm.ptr"
 
 
 def device_function(function: Callable[..., Any]) -> Any:
@@ -155,6 +155,9 @@ def _address(size: int, first: Any, index: Any) -> Any:
 
 
 def _pointer(size: int, address: Any, index: Any, space: str) -> Any:
+    if space == SHARED:
+        generic = llvm.inttoptr(ir.Type.parse(ANY_SPACE), address)
+        address = llvm.ptrtoint(_mlir_type(i64), llvm.addrspacecast(ir.Type.parse(SHARED), generic))
     return llvm.inttoptr(ir.Type.parse(space), _address(size, address, index))
 
 
@@ -166,13 +169,17 @@ def _loader(size: int) -> Any:
     )
 
 
-def _peeker(size: int) -> Any:
+def _peeker(size: int, space: str) -> Any:
     kind = SIGNED[size]
-    return _fixed(kind, (i64, i64), lambda _, at, i: llvm.load(_mlir_type(kind), _pointer(size, at, i, ANY_SPACE)))
+    return _fixed(kind, (i64, i64), lambda _, at, i: llvm.load(_mlir_type(kind), _pointer(size, at, i, space)))
 
 
 def _storer(size: int, space: str) -> Any:
     return _fixed(types.none, (i64, i64, SIGNED[size]), lambda _, at, i, x: llvm.store(x, _pointer(size, at, i, space)))
+
+
+def _set_bits(none: Any, address: Any, index: Any, bits: Any) -> Any:
+    return _assemble("red.global.or.b64 [$0], $1;", none, _address(8, address, index), bits)
 
 
 def _group_loader(size: int) -> Any:
@@ -277,11 +284,17 @@ def replacements(capability: tuple[int, int]) -> dict[Any, Any]:
         natives.prefetch: _ptx("prefetch.global.L2 [$0];", types.none, i64),
         primitives.high_product: _ptx("mul.hi.u64 $0, $1, $2;", i64, i64, i64),
         natives.atomic_minimum: _ptx("red.global.min.s64 [$0], $1;", types.none, i64, i64),
+        natives.atomic_add: _ptx("red.global.add.u64 [$0], $1;", types.none, i64, i64),
+        natives.ATOMIC_MAXIMUM[4]: _ptx("red.global.max.u32 [$0], $1;", types.none, i64, i32),
+        natives.ATOMIC_MAXIMUM[8]: _ptx("red.global.max.u64 [$0], $1;", types.none, i64, i64),
+        SET_BITS: _fixed(types.none, (i64,) * 3, _set_bits),
         natives.STORE_GROUP[2]: _ptx("st.global.v4.b16 [$0], {$1, $2, $3, $4};", types.none, i64, *[i16] * 4),
         natives.STORE_GROUP[4]: _ptx("st.global.v4.b32 [$0], {$1, $2, $3, $4};", types.none, i64, *[i32] * 4),
         natives.STORE_GROUP[8]: _ptx("st.global.v2.b64 [$0], {$1, $2};", types.none, i64, *[i64] * 4),
         **{native: _loader(size) for size, native in LOAD.items()},
-        **{native: _peeker(size) for size, native in PEEK.items()},
+        **{native: _peeker(size, ANY_SPACE) for size, native in PEEK.items()},
+        **{native: _peeker(size, SHARED) for size, native in NEAR_PEEK.items()},
+        **{native: _storer(size, SHARED) for size, native in NEAR_POKE.items()},
         **{native: _storer(size, GLOBAL) for size, native in STORE.items()},
         **{native: _storer(size, ANY_SPACE) for size, native in POKE.items()},
         **{native: _group_loader(size) for size, native in natives.LOAD_GROUP.items()},

@@ -74,6 +74,24 @@ def load(kernel: Callable[..., None], slots: int, device: int, threads: int = TH
         return handle
 
 
+def clear(device: int, stream: int, address: int, length: int) -> None:
+    if runtime.getDevice() != device:
+        with cupy.cuda.Device(device):
+            return clear(device, stream, address, length)
+    runtime.memsetAsync(address, 0, length, stream)
+
+
+def read(device: int, stream: int, address: int) -> int:
+    """An int64, once the stream's earlier work is done."""
+    if runtime.getDevice() != device:
+        with cupy.cuda.Device(device):
+            return read(device, stream, address)
+    word = ctypes.c_int64()
+    # A copy to pageable memory returns only when it is complete.
+    runtime.memcpyAsync(ctypes.addressof(word), address, 8, runtime.memcpyDeviceToHost, stream)
+    return word.value
+
+
 @dataclass(frozen=True)
 class _FaultCell:
     index: Any

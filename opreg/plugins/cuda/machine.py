@@ -1,6 +1,7 @@
 """Launching the row ops on the GPU."""
 
 import functools
+import importlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -20,10 +21,10 @@ from opreg.tensor import Layout
 
 @load_once
 def _load_job(
-    device: int, rank: int, lanes: int, one_crew: bool, repeats: bool, build: Callable[..., Body], *variant: Hashable
+    device: int, slots: int, lanes: int, one_crew: bool, repeats: bool, build: Callable[..., Body], *variant: Hashable
 ) -> int:
     kernel = team_kernel(build(team_of(lanes, one_crew), *variant), lanes, one_crew, repeats)
-    return loader.load(kernel, AXES + rank * AXIS_SLOTS, device, LARGEST_BLOCK)
+    return loader.load(kernel, slots, device, LARGEST_BLOCK)
 
 
 @load_once
@@ -43,14 +44,14 @@ class CudaMachine:
         walk, staffing = job.walk, staff(job, self._limits)
         handle = _load_job(
             self._device,
-            walk.rank,
+            AXES + walk.rank * AXIS_SLOTS + len(job.tail),
             staffing.lanes,
             staffing.one_crew,
             staffing.teams < walk.items,
             job.build,
             *job.variant,
         )
-        fixed, cleared = walk.fixed_slots(job.extras, staffing.slots), staffing.cleared
+        fixed, cleared = [*walk.fixed_slots(job.extras, staffing.slots), *job.tail], staffing.cleared
         start = loader.Launcher(handle, self._device, staffing.grid, walk.packer, fixed, BACKEND_SLOTS).launch
         if not staffing.allocated:
             return lambda ctx, operands, scratch: start(
@@ -63,6 +64,15 @@ class CudaMachine:
             return start(ctx.stream, (ctx.offset, ctx.seed, ctx.calls, *operands, scratch, workspace), check, cleared)
 
         return launch
+
+    def segments(self) -> Any:
+        return importlib.import_module("opreg.plugins.cuda.segments")
+
+    def clear(self, ctx: Context, address: int, length: int) -> None:
+        loader.clear(self._device, ctx.stream, address, length)
+
+    def read(self, ctx: Context, address: int) -> int:
+        return loader.read(self._device, ctx.stream, address)
 
     def piece_length(self, sweeping: Sweeping, walk: RowWalk) -> int:
         return tiling.piece_length(sweeping, walk)

@@ -45,11 +45,12 @@ def _place(space: int, bulk: int, shared: int) -> dict[int, int]:
 
 
 def staff(job: Job, limits: Limits) -> Staffing:
-    crews = 1 if job.one_crew else _crews_for(job, limits)
+    crews = 1 if job.one_crew else job.crews or _crews_for(job, limits)
     if crews == 1:
         return _staff_crews(job, limits)
     threads, alone = min(crews * WARP, LARGEST_BLOCK), crews <= WARPS_PER_MULTIPROCESSOR
     shared = crews * limits.shared_bytes // WARPS_PER_MULTIPROCESSOR if alone else 0
+    shared = limits.shared_bytes if job.crews else shared
     slots = _place(16 * -(-(job.workspace + 8 * crews) // 16), job.bulk, shared) | {TEAM_SIZE: crews.bit_length() - 1}
     if not slots[FAR_BYTES]:
         return Staffing(WARP, False, Grid(min(job.walk.items, MOST_BLOCKS), threads, slots[NEAR_BYTES]), slots, 0)

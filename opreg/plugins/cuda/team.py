@@ -6,7 +6,9 @@ from typing import Any
 from opreg.arithmetic.primitives import i32, i64, select
 from opreg.plugins.cuda.indexing import reporter
 from opreg.plugins.cuda.natives import (
+    ATOMIC_MAXIMUM,
     WARP,
+    atomic_add,
     block_count,
     block_index,
     block_threads,
@@ -25,7 +27,20 @@ from opreg.plugins.cuda.natives import (
     thread_index,
 )
 from opreg.plugins.shared.division import Arguments
-from opreg.plugins.shared.rows.machine import BARRIER, CREW_BITS, Body, Combine, Fold, Loop, Seat, Step, Team
+from opreg.plugins.shared.rows.machine import (
+    BARRIER,
+    CREW_BITS,
+    Body,
+    Combine,
+    Fold,
+    HeadFold,
+    HeadStep,
+    Loop,
+    Seat,
+    Spread,
+    Step,
+    Team,
+)
 from opreg.plugins.shared.rows.walk import (
     BACKEND_SLOTS,
     FAR_BYTES,
@@ -71,6 +86,8 @@ def _unrolled(step: Step, combine: Combine, count: int, stride: int) -> Step:
     if count == 1:
         return step
     half, offset = _unrolled(step, combine, count // 2, stride), count // 2 * stride
+    if count % 2:
+        return lambda state, i: combine(combine(half(state, i), half(state, i + offset)), step(state, i + 2 * offset))
     return lambda state, i: combine(half(state, i), half(state, i + offset))
 
 
@@ -101,6 +118,39 @@ def _strided_fold(step: Step, combine: Combine, stride: int, first: Callable[[],
         return total
 
     return fold
+
+
+def _spread_fold(step: HeadStep, combine: Combine, how: Spread, lanes: int) -> HeadFold:
+    members, group, group_bits = lanes * how.crews, how.group, how.group.bit_length() - 1
+    stride, reach = members >> group_bits, how.batch * members >> group_bits
+
+    def own_head(state: Any, i: int) -> Any:
+        return step(state, i, i64(thread_index() & (group - 1)))
+
+    def first() -> int:
+        return i64((thread_index() & (members - 1)) >> group_bits)
+
+    rest, batch = (
+        _strided_fold(own_head, combine, stride, first, Loop.BRIEF),
+        _unrolled(own_head, combine, how.batch, stride),
+    )
+
+    def in_batches(state: Any, start: int, stop: int, total: Any) -> Any:
+        while start + reach <= stop:
+            no_unrolling()
+            total, start = combine(total, batch(state, start + first())), start + reach
+        return rest(state, start, stop, total)
+
+    fold = rest if how.batch == 1 else in_batches
+    if group == 1:
+        return lambda state, start, stop, heads, total: fold(state, start, stop, total)
+
+    def if_has_head(state: Any, start: int, stop: int, heads: int, total: Any) -> Any:
+        if (thread_index() & (group - 1)) < heads:
+            total = fold(state, start, stop, total)
+        return total
+
+    return if_has_head
 
 
 def _sync_blocks(seat: Seat) -> None:
@@ -145,6 +195,9 @@ def team_of(lanes: int, one_crew: bool) -> Team:
         else lambda value: from_lane(mask(), value, i32(thread_index() | (lanes - 1))),
         lambda address: i64(count_up(address)),
         foresee,
+        lambda step, combine, how: _spread_fold(step, combine, how, lanes),
+        atomic_add,
+        ATOMIC_MAXIMUM.__getitem__,
     )
 
 

@@ -89,7 +89,7 @@ def link(function: Callable[..., Any]) -> Linked:
             n: resolve(source.__globals__[n], precision, source) for n in _globals(code) if n in source.__globals__
         }
         cells = resolve(tuple(cell.cell_contents for cell in source.__closure__ or ()), precision, source)
-        described = [sys.implementation.cache_tag, user, code.co_code, code.co_names, code.co_argcount]
+        described = [sys.implementation.cache_tag, user, source.__name__, code.co_code, code.co_names, code.co_argcount]
         digest = hashlib.sha256(repr([described, _exact([constants, tuple(names.items()), cells])]).encode())
         return Linked(source, constants, names, cells, digest.hexdigest())
 

@@ -36,6 +36,27 @@ class Loop(Enum):
     """A step is long, so there is nothing to gain by unrolling."""
     BRIEF = auto()
     """It has few steps, or seldom runs: keep its code small."""
+    CLASHING = auto()
+    """Only for a `Spread`: steps for different entries may update the same memory."""
+    NESTED = auto()
+    """Only for a `Spread`: a step has loops of its own."""
+
+
+class Spread(NamedTuple):
+    """A whole team's loop over a range of entries, and over each entry's heads. A lane keeps to one head."""
+
+    crews: int
+    group: int
+    """A power of two, from the number of heads up to 32."""
+    loop: Loop = Loop.LIGHT
+    batch: int = 1
+    """How many steps a lane should have in flight."""
+
+
+HeadStep = Callable[[Any, int, int], Any]
+"""(state, entry, head) -> a term."""
+HeadFold = Callable[[Any, int, int, int, Any], Any]
+"""(state, start, stop, heads, a total that changes nothing) -> the total of this lane's terms."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +79,11 @@ class Team(Kit):
     """Adds 1 to the int64 under 2^31 at an address in the workspace, and returns what was there."""
     foresee: Callable[[int, int], None]
     """(address, bytes): a hint that the crew will soon read this much."""
+    spread_fold: Callable[[HeadStep, Combine, Spread], HeadFold]
+    add_to: Callable[[int, int], None]
+    """(address, int64), for a table. On a GPU, other teams may be updating it."""
+    raiser: Callable[[int], Callable[[int, int], None]]
+    """The same for a maximum of unsigned integers of this size."""
 
     def fold(self, step: Step, combine: Combine, loop: Loop = Loop.LIGHT) -> Fold:
         """By a whole crew."""
@@ -73,6 +99,14 @@ class Team(Kit):
 
         share = self.share_fold(step, add, loop)
         return lambda state, start, stop: share(state, start, stop, 0)
+
+    def spread(self, action: Callable[[Any, int, int], None], how: Spread) -> Callable[[Any, int, int, int], Any]:
+        def step(state: Any, i: int, head: int) -> int:
+            action(state, i, head)
+            return 0
+
+        share = self.spread_fold(step, add, how)
+        return lambda state, start, stop, heads: share(state, start, stop, heads, 0)
 
 
 def crews(seat: Seat) -> int:
@@ -110,6 +144,10 @@ class Job(NamedTuple):
     """An item takes one lane and no workspace, and has no loops, so a CPU can run it across items."""
     bulk: int = 0
     """More bytes for each team, which can do with slower memory."""
+    crews: int = 0
+    """For a procedure that is compiled for a team of this many, with a near workspace of at most 48 KB."""
+    tail: Sequence[int] = ()
+    """Arguments that follow the walk's axes."""
 
 
 Launch = Callable[[Context, Sequence[Any], Any], int]
@@ -124,6 +162,14 @@ class Machine(Protocol):
     widest_move: int
     """The most bytes that a lane should copy at once."""
     aligned_moves: bool
+
+    def segments(self) -> Any:
+        """Its part of the segment driver: a `tiling` for sorted entries, and a `scattering` for the others."""
+
+    def clear(self, ctx: Context, address: int, length: int) -> None: ...
+
+    def read(self, ctx: Context, address: int) -> int:
+        """An int64, once earlier launches are done."""
 
     def launch_job(self, job: Job, check: bool) -> Launch:
         """Without `check`, the launch may return before it is done, and report no fault."""

@@ -1,4 +1,4 @@
-"""Registering a backend's machine for every row op. Nothing else here is imported until one is called."""
+"""Registering a backend's machine for every row and segment op. Nothing else here is imported until one is called."""
 
 import importlib
 from collections.abc import Callable
@@ -8,18 +8,22 @@ from opreg.choices import Choice
 from opreg.context import Call, Kernel
 from opreg.orders import Ordering, Reordering
 from opreg.registry import Registry
+from opreg.segments import OnCoo, OnCsr, OnEdges
 from opreg.softmaxes import SoftmaxLike
 from opreg.spec import OpSpec
 
 _KERNELS: dict[type[OpSpec], tuple[str, str]] = {
-    SoftmaxLike: ("kernels", "softmax_kernel"),
-    Choice: ("kernels", "choice_kernel"),
-    Ordering: ("orders", "permutation_kernel"),
-    Reordering: ("orders", "shuffle_kernel"),
+    SoftmaxLike: ("rows.kernels", "softmax_kernel"),
+    Choice: ("rows.kernels", "choice_kernel"),
+    Ordering: ("rows.orders", "permutation_kernel"),
+    Reordering: ("rows.orders", "shuffle_kernel"),
+    OnEdges: ("segments.kernels", "edges_kernel"),
+    OnCsr: ("segments.kernels", "csr_kernel"),
+    OnCoo: ("segments.kernels", "coo_kernel"),
 }
 
 
-def register_row_drivers(registry: Registry, backend: str, machine_for: Callable[[Call], Any]) -> None:
+def register_team_drivers(registry: Registry, backend: str, machine_for: Callable[[Call], Any]) -> None:
     for family, (module, name) in _KERNELS.items():
 
         def specialize(call: Call, module: str = module, name: str = name) -> Kernel:

@@ -1,0 +1,1 @@
+"""Sparse arrays and groupings, which reach an op as the plain tensors that are their parts."""

@@ -1,0 +1,43 @@
+"""Summing the entries of a sparse array that share their coordinates."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from opreg.sparse import patterns
+from opreg.sparse.containers import COO, CSR
+from opreg.sparse.workbench import workbench
+
+
+def coalesce(array: CSR | COO, values: Sequence[Any]) -> tuple[CSR | COO, Sequence[Any]]:
+    """For a sound array and some tensors of values for it. With no duplicates they come back as they are."""
+    named = {f"values {place}": each for place, each in enumerate(values)}
+    with workbench(**named, **{name: getattr(array, name) for name in array.structure}) as bench:
+        xp, parts = bench.xp, [bench.borrow(name) for name in array.structure]
+        entry_rank = 1 if isinstance(array, COO) else parts[1].ndim
+        dense = bench.arguments["values 0"].layout.shape[entry_rank:]
+        shape = tuple(map(int, array.shape))[: -len(dense) or None]
+        keys = (
+            patterns.coo_keys(xp, parts[0], shape)
+            if isinstance(array, COO)
+            else patterns.csr_keys(xp, parts[0], parts[1], shape)
+        )
+        order, firsts = patterns.sort_keys(xp, keys)
+        if firsts.all():
+            return array, values
+
+        def summed(name: str) -> Any:
+            given = bench.borrow(name)
+            terms = given.reshape(len(keys), *dense)[order]
+            terms = terms.astype("float64") if bench.arguments[name].layout.dtype.kind == "float" else terms
+            return bench.give(patterns.sum_runs(xp, terms, firsts).astype(given.dtype), name)
+
+        kept = order[firsts]
+        if isinstance(array, COO):
+            array = replace(array, indices=bench.give(parts[0][:, kept], "indices"))
+        else:
+            crows = patterns.crows_for(xp, keys[kept], shape).astype(parts[0].dtype).reshape(parts[0].shape)
+            array = replace(
+                array, crows=bench.give(crows, "crows"), cols=bench.give(parts[1].reshape(-1)[kept], "cols")
+            )
+        return array, [summed(name) for name in named]
