@@ -89,7 +89,11 @@ class Segmented(RealValued):
 
 
 class OnEdges(Segmented):
-    """Segments are given by each entry's `index`, or by the offsets in `ptr`, into `order` if there is one."""
+    """Segments are given by each entry's `index`, or by the offsets in `ptr`.
+
+    A Grouping gives a `ptr` into an `order` of the entries. An `index` beside those says the same, for a kernel
+    to use if that is quicker.
+    """
 
     index: Annotated[Operand | None, _LINE] = None
     ptr: Annotated[Operand | None, _LINE] = None
@@ -97,10 +101,10 @@ class OnEdges(Segmented):
     num_segments: Count | None = None
 
     def check_structure(self) -> None:
-        if (self.index is None) == (self.ptr is None):
+        if self.order and not self.ptr:
+            raise SpecError("order: needs ptr=")
+        if (self.index is None) == (self.ptr is None) and not self.order:
             raise SpecError(f"expected index= or ptr=, got {'both' if self.index else 'neither'}")
-        if self.index and self.order:
-            raise SpecError("order: goes with ptr=, not with index=")
         for name, operand in ("index", self.index), ("order", self.order):
             if operand:
                 self.require_entries(name, operand.shape)

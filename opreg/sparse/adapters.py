@@ -1,11 +1,15 @@
 """Other libraries' sparse arrays, as a CSR or COO over the same memory, and back. No library is imported here."""
 
+import copy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opreg.errors import SpecError
+from opreg.frameworks.arrays import as_tensor
 from opreg.sparse.containers import COO, CSR
+from opreg.tensor import Tensor
 
 _SCIPY_LIKE = {"scipy.sparse": "numpy", "cupyx.scipy.sparse": "cupy"}
 
@@ -25,7 +29,7 @@ def adapter_for(value: Any) -> Callable[[Any], Unpacked] | None:
     if isinstance(value, CSR | COO):
         return lambda array: Unpacked(array, lambda result, ordered: result)
     if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
-        return _from_torch if "sparse" in str(value.layout) else None
+        return _from_torch if "sparse" in str(getattr(value, "layout", "")) else None
     if isinstance(value, getattr(sys.modules.get("jax.experimental.sparse"), "JAXSparse", ())):
         return _from_jax
     for module, arrays in _SCIPY_LIKE.items():
@@ -34,28 +38,45 @@ def adapter_for(value: Any) -> Callable[[Any], Unpacked] | None:
     return None
 
 
-def _from_scipy(x: Any, xp: Any) -> Unpacked:
-    def shared(part: Any, ordered: bool) -> Any:
-        # These libraries sort and prune in place, which would tear the input's pattern from its values.
-        if not ordered:
-            return part.copy()
-        view = part.view()
-        if hasattr(view, "setflags"):
-            view.setflags(write=False)
-        return view
+def _shared(part: Any, ordered: bool) -> Any:
+    """These libraries sort and prune in place, which would tear the input's pattern from its values."""
+    if not ordered:
+        return part.copy()
+    view = part.view()
+    if hasattr(view, "setflags"):
+        view.setflags(write=False)
+    return view
 
-    def assembled(parts: tuple[Any, ...], ordered: bool) -> Any:
-        result = type(x)(parts, shape=x.shape, copy=False)
-        if ordered:
-            result.has_canonical_format = True
+
+def _stacked(rows: Sequence[Any], xp: Any) -> Any:
+    """Any two like arrays are the rows of one, whose stride is the distance between them."""
+    first, last = as_tensor(rows[0]), as_tensor(rows[-1])
+    if len(rows) > 2 or first.layout != last.layout or not first.layout.size:
+        return xp.stack(rows)
+    layout = replace(
+        first.layout, shape=(len(rows), *first.shape), strides=(last.address - first.address, *first.layout.strides)
+    )
+    return Tensor(first.address, layout, rows).array()
+
+
+def _from_scipy(x: Any, xp: Any) -> Unpacked:
+    def like_x(values: Any, ordered: bool, **pattern: Any) -> Any:
+        # The constructors would read the whole pattern again.
+        result = copy.copy(x)
+        for name, part in {"data": values, **pattern, **({"has_canonical_format": True} if ordered else {})}.items():
+            setattr(result, name, part)
         return result
 
     if x.format == "coo":
-        coordinates = getattr(x, "coords", None) or (x.row, x.col)
-        return Unpacked(
-            COO(xp.stack(coordinates), x.data, x.shape),
-            lambda result, ordered: assembled((result.values, tuple(result.indices)), ordered),
-        )
+        rows = getattr(x, "coords", None) or (x.row, x.col)
+        indices = _stacked(rows, xp)
+
+        def rebuild(y: COO, ordered: bool) -> Any:
+            parts = tuple(_shared(part, ordered) for part in (rows if y.indices is indices else y.indices))
+            pattern = {"coords": parts} if "coords" in vars(x) else {"row": parts[0], "col": parts[1]}
+            return like_x(y.values, ordered, **pattern)
+
+        return Unpacked(COO(indices, x.data, x.shape), rebuild)
     if x.format not in ("csr", "csc"):
         raise SpecError(f"expected a CSR, CSC or COO array, got {x.format.upper()}; convert it with tocsr()")
     shape = x.shape[::-1] if x.format == "csc" else (1, *x.shape)[-2:]
@@ -63,7 +84,9 @@ def _from_scipy(x: Any, xp: Any) -> Unpacked:
     used = slice(int(x.indptr[-1]) if xp.__name__ == "numpy" and len(x.indptr) and x.indptr[-1] >= 0 else None)
     return Unpacked(
         CSR(x.indptr, x.indices[used], x.data[used], shape),
-        lambda y, ordered: assembled((y.values, shared(y.cols, ordered), shared(y.crows, ordered)), ordered),
+        lambda y, ordered: like_x(
+            y.values, ordered, indices=_shared(y.cols, ordered), indptr=_shared(y.crows, ordered)
+        ),
         0 if x.format == "csc" else None,
     )
 

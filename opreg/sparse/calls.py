@@ -44,7 +44,7 @@ def _with_grouping(
     shape = getattr(next(iter(given.values())), "shape", None)
     if shape and shape[0] != grouping.entries:
         raise SpecError(f"index: the Grouping has {grouping.entries} entries, but the values have shape {tuple(shape)}")
-    parts = {"index": None, "ptr": grouping._ptr, "order": grouping._order}
+    parts = {"index": grouping._ranks, "ptr": grouping._ptr, "order": grouping._order}
     # The check is all that would notice a list of the wrong length.
     return [*(given | parts).values()], options | {"check": shape is None}
 

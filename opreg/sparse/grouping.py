@@ -6,6 +6,7 @@ from opreg.dtypes import INTEGERS
 from opreg.errors import SpecError
 from opreg.sparse import patterns
 from opreg.sparse.workbench import workbench
+from opreg.tensor import CPU
 
 ANY_SEGMENT = (2**63 - 1,)
 
@@ -32,6 +33,11 @@ class Grouping:
             self.num_segments = int(given[order[-1]]) + 1 if layout.size else 0
             self._ptr = bench.give(ptr, "index")
             self._order = None if is_sorted else bench.give(order.astype(dtype), "index")
+            self._ranks = None
+            if not is_sorted and layout.device != CPU:
+                ranks = xp.empty(layout.size, dtype)
+                ranks[order] = firsts.cumsum() - 1
+                self._ranks = bench.give(ranks, "index")
 
     def __repr__(self) -> str:
         return f"Grouping({self.entries} entries, {self.num_segments} segments)"

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from opreg.arithmetic.primitives import u32, u64
+from opreg.arithmetic.primitives import i32, u32, u64
 from opreg.plugins.cpu.natives import as_slots, masked, scratch, whole_vectors
 from opreg.plugins.cpu.tiles import LANES, entry_point
 from opreg.plugins.shared.division import Arguments
@@ -95,6 +95,7 @@ TEAM = Team(
     from_last_lane=_same,
     count_up=_count_up,
     foresee=lambda address, length: None,
+    ballot=i32,
     spread_fold=_spread_fold,
     add_to=lambda address, n: poke(address, 0, cell(address, 0) + n),
     raiser=_raiser,

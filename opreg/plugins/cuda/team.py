@@ -9,6 +9,7 @@ from opreg.plugins.cuda.natives import (
     ATOMIC_MAXIMUM,
     WARP,
     atomic_add,
+    ballot,
     block_count,
     block_index,
     block_threads,
@@ -124,11 +125,12 @@ def _spread_fold(step: HeadStep, combine: Combine, how: Spread, lanes: int) -> H
     members, group, group_bits = lanes * how.crews, how.group, how.group.bit_length() - 1
     stride, reach = members >> group_bits, how.batch * members >> group_bits
 
-    def own_head(state: Any, i: int) -> Any:
-        return step(state, i, i64(thread_index() & (group - 1)))
-
+    # A compiler that knows their bits turns sums with them into ORs, which cannot be part of an address.
     def first() -> int:
-        return i64((thread_index() & (members - 1)) >> group_bits)
+        return i64(opaque((thread_index() & (members - 1)) >> group_bits))
+
+    def own_head(state: tuple[Any, int], i: int) -> Any:
+        return step(state[0], i, state[1])
 
     rest, batch = (
         _strided_fold(own_head, combine, stride, first, Loop.BRIEF),
@@ -143,11 +145,12 @@ def _spread_fold(step: HeadStep, combine: Combine, how: Spread, lanes: int) -> H
 
     fold = rest if how.batch == 1 else in_batches
     if group == 1:
-        return lambda state, start, stop, heads, total: fold(state, start, stop, total)
+        return lambda state, start, stop, heads, total: fold((state, 0), start, stop, total)
 
     def if_has_head(state: Any, start: int, stop: int, heads: int, total: Any) -> Any:
-        if (thread_index() & (group - 1)) < heads:
-            total = fold(state, start, stop, total)
+        head = i64(thread_index() & (group - 1))
+        if head < heads:
+            total = fold((state, i64(opaque(head))), start, stop, total)
         return total
 
     return if_has_head
@@ -195,6 +198,7 @@ def team_of(lanes: int, one_crew: bool) -> Team:
         else lambda value: from_lane(mask(), value, i32(thread_index() | (lanes - 1))),
         lambda address: i64(count_up(address)),
         foresee,
+        ballot,
         lambda step, combine, how: _spread_fold(step, combine, how, lanes),
         atomic_add,
         ATOMIC_MAXIMUM.__getitem__,

@@ -3,4 +3,6 @@
 from opreg.plugins.cpu.segments.runs import tiling
 from opreg.plugins.cpu.segments.scatter import scattering
 
-__all__ = ["scattering", "tiling"]
+SMALLEST_SCATTERED = 0
+
+__all__ = ["SMALLEST_SCATTERED", "scattering", "tiling"]

@@ -38,7 +38,8 @@ def _list_starts(marks: int, count: int, table: int) -> int:
     """Writes where each segment starts and where the last stops, and returns how many there are."""
     runs, forced = 0, 1
     for word in range(count + 63 >> 6):
-        bits, forced = load64(marks, word) | forced, 0
+        # Broken offsets can leave marks past the last entry.
+        bits, forced = (load64(marks, word) | forced) & ~(-2 << min(count - 1 - (word << 6), 63)), 0
         while bits:
             poke(table, runs, (word << 6) + lowest_bit(bits))
             runs, bits = runs + 1, bits & bits - 1

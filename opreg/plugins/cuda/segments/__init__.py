@@ -3,4 +3,7 @@
 from opreg.plugins.cuda.segments.scatter import scattering
 from opreg.plugins.cuda.segments.strips import tiling
 
-__all__ = ["scattering", "tiling"]
+SMALLEST_SCATTERED = 32
+"""To write less than a sector, the GPU must read it first."""
+
+__all__ = ["SMALLEST_SCATTERED", "scattering", "tiling"]

@@ -17,7 +17,7 @@ from opreg.plugins.shared.segments.marks import Naming
 from opreg.plugins.shared.walk import NO_FAULT
 
 HUB_SAMPLE, BATCH = 512, 8
-ROOMY_TABLE, MOST_COPIES = 1 << 14, 64
+ROOMY_TABLE, MOST_COPIES = 1 << 18, 64
 Chunk = tuple[Arguments, Tables, Place, int, int]
 """With the item's column, and the hub's cell."""
 

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from opreg.arithmetic.precision import DOUBLE, Kit, at
-from opreg.arithmetic.primitives import bit_length, i64, select, u32
+from opreg.arithmetic.primitives import bit_length, i32, i64, select, u32
 from opreg.plugins.cuda.natives import WARP
 from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.memory import LOAD, NEAR_PEEK, NEAR_POKE
-from opreg.plugins.shared.rows.machine import CREW, SPACE, Body, Loop, Seat, Spread, Team
+from opreg.plugins.shared.rows.machine import CREW, SPACE, Body, Loop, Seat, Spread, Team, larger
 from opreg.plugins.shared.segments.entries import Format, Place, Summaries, choose, summary_bytes
 from opreg.plugins.shared.segments.marks import marks_from
 from opreg.plugins.shared.segments.tiles import Tiles, Tiling
@@ -34,14 +34,18 @@ def tiling(form: Format) -> Tiling:
     return Tiling(sweeping_strips, tile_length(form), _homes_at(form) + 4 * tile_length(form), crews_for(form))
 
 
+def _last_of(bits: int, word: int) -> int:
+    return select(bits != 0, (word << 6) + bit_length(bits) - 1, 0)
+
+
 def last_mark(marks: int, floor: int, entry: int) -> int:
-    """The nearest at or before this entry, but no less than the floor."""
+    """The nearest at or before this entry; or 0, if there is none as far back as the floor's word."""
     word = entry >> 6
     bits = load64(marks, word) & ~(-2 << (entry & 63))
     while (bits == 0) & (word << 6 > floor):
         word -= 1
         bits = load64(marks, word)
-    return max((word << 6) + bit_length(bits) - 1, floor)
+    return _last_of(bits, word)
 
 
 def crews_for(form: Format) -> int:
@@ -82,25 +86,42 @@ class Workspace(Kit):
 
 def _starts(tile: Tile, first: int) -> int:
     """A bit for each of a strip's entries that starts a segment, and for all past the tile's end."""
-    return marks_from(tile[1], tile[2] + first) | -1 << min(tile[3] - first, STRIP)
+    return i32(marks_from(tile[1], tile[2] + first) | -1 << min(tile[3] - first, STRIP))
 
 
-def _homing(work: Workspace) -> Callable[[Tile, int, int], None]:
+def _looking_back(team: Team, form: Format) -> Callable[[Tile, int], tuple[int, int]]:
+    """(tile, crew) -> a floor for the crew's walks over the marks, and the last start before that."""
+    if form.group > 2:
+        return lambda tile, crew: (tile[2], tile[2])
+    reach = STRIP * team.lanes
+
+    last_of = team.fold(lambda marks, word: _last_of(load64(marks, word), word), larger, Loop.BRIEF)
+
+    def before_crew(tile: Tile, crew: int) -> tuple[int, int]:
+        _, marks, base, count = tile
+        word = base + max(min(crew * reach, count) - 1, 0) >> 6
+        return max(word << 6, base), last_of(marks, base >> 6, word, base)
+
+    return before_crew
+
+
+def _homing(work: Workspace) -> Callable[[tuple[Tile, tuple[int, int]], int, int], None]:
     """Gives each entry of a strip the place in the tile where its segment starts."""
 
     def follow(strip: tuple[int, int, int], k: int, home: int) -> int:
         space, first, starts = strip
-        home = select(starts >> k & 1 != 0, first + k, home)
+        home = select(i32(starts & 1 << k) != 0, first + k, home)
         work.set_home(space, first + k, home)
         return home
 
     follow_all = _repeated(follow, STRIP)
 
-    def find_homes(tile: Tile, strip: int, unused: int) -> None:
+    def find_homes(state: tuple[Tile, tuple[int, int]], strip: int, unused: int) -> None:
+        tile, (floor, fallback) = state
         space, marks, base, count = tile
         first = strip * STRIP
         starts = _starts(tile, first) & select(strip == 0, -2, -1)
-        earlier = last_mark(marks, base, base + max(first - 1, 0)) - base
+        earlier = max(last_mark(marks, floor, base + max(first - 1, 0)), fallback) - base
         follow_all((space, first, starts), 0, earlier)
         lead = first + bit_length(starts & -starts) - 1
         if (earlier == 0) & ((lead < first + STRIP) | (lead == count)):
@@ -115,7 +136,7 @@ def _scanning(form: Format, work: Workspace) -> Callable[[Tile, int, int], None]
     def step_back(strip: tuple[int, int, int, int], k: int, later: Summary) -> Summary:
         space, first, starts, head = strip
         own = work.get(space, first + (STRIP - 1) - k, head)
-        joined, apart = law.join(own, later), starts >> (STRIP - k) & 1 != 0
+        joined, apart = law.join(own, later), i32(starts & 1 << (STRIP - k)) != 0
         later = choose(apart, own, joined)
         work.put(space, first + (STRIP - 1) - k, head, later)
         return later
@@ -153,9 +174,9 @@ def sweeping_strips(team: Team, form: Format, rank: int) -> Body:
     tiles, work, summaries = Tiles(form, rank, tile_length(form)), Workspace(form), Summaries(form.precision)
     wide = Spread(crews_for(form), form.group)
 
-    def stage(state: tuple[Place, int, int, bool], i: int, head: int) -> None:
-        place, space, base, broken = state
-        work.put(space, i, head, choose(broken, SPOILT, tiles.summary(place, base + i, head)))
+    def stage(state: tuple[Place, int, int], i: int, head: int) -> None:
+        place, space, base = state
+        work.put(space, i, head, tiles.summary(place, base + i, head))
 
     def finish(state: tuple[Place, int, int], i: int, head: int) -> None:
         place, space, base = state
@@ -167,6 +188,8 @@ def sweeping_strips(team: Team, form: Format, rank: int) -> Body:
         summaries.store(ends[0] + end * ends[1], head, own)
 
     stage_all, finish_all = (team.spread(step, wide._replace(batch=STRIP)) for step in (stage, finish))
+    spoil_all = team.spread(lambda space, i, head: work.put(space, i, head, SPOILT), wide._replace(loop=Loop.BRIEF))
+    before_crew = _looking_back(team, form)
     find_homes = team.spread(_homing(work), wide._replace(group=1, loop=Loop.NESTED))
     scan_all, join_all, pass_both = (
         team.spread(step, wide._replace(loop=Loop.NESTED))
@@ -177,8 +200,10 @@ def sweeping_strips(team: Team, form: Format, rank: int) -> Body:
         space, place, heads = seat[SPACE], tiles.place(args, item), tiles.heads(args, item)
         base, count = tiles.extent(args, item)
         tile, strips = (space, tiles.marks(args), base, count), i64(u32(count + (STRIP - 1)) // u32(STRIP))
-        stage_all((place, space, base, tiles.broken(args)), 0, count, heads)
-        find_homes(tile, 0, strips, 1)
+        stage_all((place, space, base), 0, count, heads)
+        find_homes((tile, before_crew(tile, seat[CREW])), 0, strips, 1)
+        if tiles.broken(args):
+            spoil_all(space, 0, count, heads)
         team.sync(seat)
         scan_all(tile, 0, strips, heads)
         team.sync(seat)

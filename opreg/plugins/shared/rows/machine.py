@@ -79,6 +79,8 @@ class Team(Kit):
     """Adds 1 to the int64 under 2^31 at an address in the workspace, and returns what was there."""
     foresee: Callable[[int, int], None]
     """(address, bytes): a hint that the crew will soon read this much."""
+    ballot: Callable[[bool], int]
+    """For a crew that is one lane or a whole warp: an int32 with each lane's condition as a bit."""
     spread_fold: Callable[[HeadStep, Combine, Spread], HeadFold]
     add_to: Callable[[int, int], None]
     """(address, int64), for a table. On a GPU, other teams may be updating it."""
@@ -164,7 +166,10 @@ class Machine(Protocol):
     aligned_moves: bool
 
     def segments(self) -> Any:
-        """Its part of the segment driver: a `tiling` for sorted entries, and a `scattering` for the others."""
+        """Its part of the segment driver: a `tiling` for sorted entries, and a `scattering` for the others.
+
+        Entries of fewer than `SMALLEST_SCATTERED` bytes are not worth visiting in a Grouping's order.
+        """
 
     def clear(self, ctx: Context, address: int, length: int) -> None: ...
 

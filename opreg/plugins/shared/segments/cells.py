@@ -77,7 +77,7 @@ class Pass(Kit):
 
     fetch: Callable[[Tables, int], Any]
     fetched: Any
-    """How to hold that in a workspace; None if it is nothing."""
+    """How to hold that in a workspace; None if a CPU does without."""
     measure: Callable[[Tables, Place, int, int, Any], Term]
     """(tables, place, entry, head, what was fetched)."""
     deposit: Callable[[Tables, int, Term], None] | None = None
@@ -87,14 +87,21 @@ class Pass(Kit):
 
 def finding_bounds(team: Team, form: Format, entries: Entries) -> Pass:
     law, size = form.law, FLOAT_KINDS[form.precision].size
-    raise_to = team.raiser(size)
-    return Pass(
-        lambda tables, cell: 0,
-        None,
-        lambda tables, place, entry, head, unused: (_key(law.bound(entries.summary(place, entry, head))), i64(0)),
-        lambda tables, cell, term: raise_to(tables[BOUNDS] + size * (tables[COPY] + cell), term[0]),
-        lambda a, b: (select(u64(a[0]) > u64(b[0]), a[0], b[0]), i64(0)),
-    )
+    raise_to, load_key = team.raiser(size), LOAD[size]
+
+    def known(tables: Tables, cell: int) -> int:
+        # On a GPU a load, however stale, is much cheaper than the update that it may spare.
+        return i64(unsigned(load_key(tables[BOUNDS], tables[COPY] + cell))) if team.lanes > 1 else 0
+
+    def measure(tables: Tables, place: Place, entry: int, head: int, so_far: int) -> Term:
+        key = _key(law.bound(entries.summary(place, entry, head)))
+        return select(u64(key) > u64(so_far), key, 0), i64(0)
+
+    def deposit(tables: Tables, cell: int, term: Term) -> None:
+        if (team.lanes == 1) | (term[0] != 0):
+            raise_to(tables[BOUNDS] + size * (tables[COPY] + cell), term[0])
+
+    return Pass(known, None, measure, deposit, lambda a, b: (select(u64(a[0]) > u64(b[0]), a[0], b[0]), i64(0)))
 
 
 def summing(team: Team, form: Format, entries: Entries) -> Pass:
@@ -216,7 +223,7 @@ def cells_kernel(
     def over_cells(sums: bool) -> Job:
         walk, plain = (
             plain_walk((-(-cells // CELLS_PER_ITEM),), {}, cells, {}),
-            Format(form.law, form.precision, 1, True, True),
+            Format(form.law, form.precision, 1, True, True, True),
         )
         return Job(merging_copies, (plain, sums), walk, extras(0), 0, 32, 2 * copies * CELLS_PER_ITEM, True)
 

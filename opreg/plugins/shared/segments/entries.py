@@ -66,7 +66,9 @@ class Format:
     full: bool
     """Every item has that many."""
     dense: bool
-    """Heads are neighbours in memory, or entries are if each has one head."""
+    """An entry's heads are neighbours in memory."""
+    packed: bool
+    """So are its group and the next entry's."""
     inputs: tuple[DType, ...] = ()
     out: DType | None = None
     """None where the values, in and out, are summaries."""
@@ -90,16 +92,12 @@ class Values:
         layouts = {FIRST: inputs[0], SECOND: inputs[-1], OUT: out}
         (*rows, heads), trailing = merge_axes(out.shape[1:], {slot: t.strides[1:] for slot, t in layouts.items()})
         strides = {slot: (*trailing[slot][:-1], t.strides[0], trailing[slot][-1]) for slot, t in layouts.items()}
-        dense = all(strides[slot][-1 if heads > 1 else -2] == t.dtype.itemsize for slot, t in layouts.items())
         dtypes, group = tuple(t.dtype for t in inputs), min(1 << (heads - 1).bit_length(), WIDEST_GROUP)
+        dense = heads == 1 or all(strides[slot][-1] == t.dtype.itemsize for slot, t in layouts.items())
+        packed = dense and all(strides[slot][-2] == group * t.dtype.itemsize for slot, t in layouts.items())
         precision = max(precision_for(out.dtype), *map(formats.exact_precision, dtypes))
-        return cls(
-            Format(law, precision, group, heads % group == 0, dense, dtypes, out.dtype),
-            tuple(rows),
-            out.shape[0],
-            heads,
-            strides,
-        )
+        form = Format(law, precision, group, heads % group == 0, dense, packed, dtypes, out.dtype)
+        return cls(form, tuple(rows), out.shape[0], heads, strides)
 
     def in_order(self, order: Layout) -> Self:
         return replace(self, format=replace(self.format, order=order.dtype), structure_step=order.strides[0])
@@ -108,7 +106,8 @@ class Values:
         """Contiguous, with the same heads."""
         own, rows = self.format, math.prod(self.rows)
         strides = dict.fromkeys(self.strides, row_major((rows, entries, self.heads), self.summary_bytes))
-        return Values(Format(own.law, own.precision, own.group, own.full, True), (rows,), entries, self.heads, strides)
+        form = Format(own.law, own.precision, own.group, own.full, True, self.heads == own.group)
+        return Values(form, (rows,), entries, self.heads, strides)
 
     @property
     def summary_bytes(self) -> int:
@@ -170,11 +169,12 @@ class Summaries(Kit):
 
 def _addressing(form: Format) -> Callable[[View, int, int], tuple[int, int]]:
     """An address and an index, in the form in which a compiler sees that neighbours are."""
-    if not form.dense:
-        return lambda view, entry, head: (view[0] + entry * view[1] + head * view[2], 0)
-    if form.group == 1:
-        return lambda view, entry, head: (view[0], entry)
-    return lambda view, entry, head: (view[0] + entry * view[1], head)
+    group = form.group
+    if form.packed:
+        return lambda view, entry, head: (view[0], entry * group + head)
+    if form.dense:
+        return lambda view, entry, head: (view[0] + entry * view[1], head)
+    return lambda view, entry, head: (view[0] + entry * view[1] + head * view[2], 0)
 
 
 def integer_reader(dtype: DType, dense: bool) -> Callable[[int, int, int], int]:

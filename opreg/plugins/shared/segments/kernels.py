@@ -38,7 +38,9 @@ def _flattener(layout: Layout, rank: int) -> tuple[Layout, Callable[[Context, Te
     return Layout.contiguous(layout.dtype, flat, layout.device), copy
 
 
-def _prepare(call: Call, machine: Machine, computes: bool = True) -> tuple[Driver, Callable[..., Operands]]:
+def _prepare(
+    call: Call, machine: Machine, computes: bool = True, order: Layout | None = None
+) -> tuple[Driver, Callable[..., Operands]]:
     """The driver, and what picks its operands from (context, the kernel's)."""
     spec: Segmented = call.args
     flat = [_flattener(_layout(call, name), spec.entry_rank) for name in spec.value_inputs]
@@ -46,7 +48,7 @@ def _prepare(call: Call, machine: Machine, computes: bool = True) -> tuple[Drive
     if out_copy:
         raise SpecError("out: its batch and entry axes must be evenly spaced in memory; pass a contiguous tensor")
     values = Values.of(spec.law, [layout for layout, _ in flat], out) if out.size and computes else None
-    if values and (order := call.args.operands().get("order") and _layout(call, "order")):
+    if values and order:
         values = values.in_order(order)
     places = [list(spec.inputs()).index(name) for name in spec.value_inputs]
 
@@ -69,18 +71,23 @@ def _offsets_error(ctx: Context, name: str, offsets: Tensor, length: int, ragged
 
 def edges_kernel(call: Call, machine: Machine) -> Kernel:
     spec: OnEdges = call.args
-    driver, pick = _prepare(call, machine)
-    if spec.index:
-        coordinates = Coordinates.of(
-            _layout(call, "index"), (NO_FAULT if spec.num_segments is None else spec.num_segments,)
-        )
+    entry_bytes = math.prod(spec.source.shape[1:]) * spec.result_dtype.itemsize
+    if spec.ptr and not (spec.index and not call.check and entry_bytes < machine.segments().SMALLEST_SCATTERED):
+        return _ptr_kernel(call, machine)
+    count = spec.ptr.shape[0] - 1 if spec.ptr else NO_FAULT if spec.num_segments is None else spec.num_segments
+    (driver, pick), coordinates = _prepare(call, machine), Coordinates.of(_layout(call, "index"), (count,))
 
-        def judge(found: int, ctx: Context, index: Tensor) -> None:
-            if found & BROKEN and call.check:
-                raise _range_error(ctx, "index", index, coordinates.sizes)
+    def judge(found: int, ctx: Context, index: Tensor) -> None:
+        if found & BROKEN and call.check:
+            raise _range_error(ctx, "index", index, coordinates.sizes)
 
-        by_index = driver.by_names(coordinates, judge, must_look=False)
-        return lambda ctx, *operands: by_index(ctx, pick(ctx, operands), operands[-4])
+    by_index = driver.by_names(coordinates, judge, must_look=False)
+    return lambda ctx, *operands: by_index(ctx, pick(ctx, operands), operands[-4])
+
+
+def _ptr_kernel(call: Call, machine: Machine) -> Kernel:
+    spec: OnEdges = call.args
+    driver, pick = _prepare(call, machine, order=_layout(call, "order"))
     mark = machine.launch_job(offsets_job(_layout(call, "ptr"), spec.entries, spec.entries), False)
 
     def kernel(ctx: Context, *operands: Any) -> None:

@@ -37,7 +37,11 @@ MARKS = 16
 """The scratch memory starts with the findings, and has the marks here."""
 ENTRIES_PER_ITEM, OFFSETS_PER_ITEM = 2048, 256
 ENTRIES, EACH_MATRIX = EXTRAS, EXTRAS + 1
-load32, load64, store64 = LOAD[4], LOAD[8], STORE[8]
+_Rows = tuple[int, int, int, int, int]
+"""A matrix's offsets: their address and stride, its number of rows, its first entry and its number of entries."""
+_Target = tuple[int, int, int, int]
+"""The marks, how many words they have, and the range of those that are this item's alone."""
+load32, load64, store32, store64 = LOAD[4], LOAD[8], STORE[4], STORE[8]
 
 
 def marks_bytes(entries: int) -> int:
@@ -62,28 +66,50 @@ def marking_offsets(team: Team, dtype: DType, rank: int, ragged: bool) -> Body:
         *(finder(s, rank) for s in (FIRST, ROW, POSITION)),
     )
 
-    def step(state: tuple[int, ...], row: int, head: int) -> int:
-        offsets, stride, rows, base, size, entries, marks, low, high = state
-        start, stop = read(offsets, stride, row), select(row < rows, read(offsets, stride, min(row + 1, rows)), size)
-        entry, bit = base + start, select(start < stop, 1 << (base + start & 63), 0)
-        if (team.lanes == 1) & (entry >= low) & (entry < high):
-            poke(marks, entry >> 6, cell(marks, entry >> 6) | bit)
-        elif (bit != 0) & (entry >= 0) & (entry < entries):
-            SET_BITS(marks, entry >> 6, bit)
-        return select((start > stop) | (row == 0) & (start != 0) | (row == rows) & (start != size), BROKEN, 0)
+    def offset(rows: _Rows, row: int) -> int:
+        return read(rows[0], rows[1], min(row, rows[2]))
 
-    fold = team.spread_fold(step, either, Spread(1, 1, Loop.CLASHING, 8))
+    def flush(target: _Target, word: int, bits: int) -> None:
+        marks, words, low, high = target
+        if (team.lanes == 1) & (word >= low) & (word < high):
+            poke(marks, word, cell(marks, word) | bits)
+        elif (bits != 0) & (word >= 0) & (word < words):
+            SET_BITS(marks, word, bits)
+
+    def take(target: _Target, start: int, stop: int, held: tuple[int, int]) -> tuple[int, int]:
+        """Atomic updates are dear, so a word's bits are held until the next row is in another."""
+        word, bit = start >> 6, select(start < stop, 1 << (start & 63), 0)
+        flush(target, held[0], select(word == held[0], 0, held[1]))
+        return word, select(word == held[0], held[1], 0) | bit
+
+    def four_rows(state: tuple[_Rows, _Target], step: int, head: int) -> int:
+        rows, target = state
+        a, b, c = (
+            rows[3] + offset(rows, 4 * step),
+            rows[3] + offset(rows, 4 * step + 1),
+            rows[3] + offset(rows, 4 * step + 2),
+        )
+        d, e = rows[3] + offset(rows, 4 * step + 3), rows[3] + offset(rows, 4 * step + 4)
+        word, bits = take(
+            target, d, e, take(target, c, d, take(target, b, c, (a >> 6, select(a < b, 1 << (a & 63), 0))))
+        )
+        flush(target, word, bits)
+        return select((a > b) | (b > c) | (c > d) | (d > e), BROKEN, 0)
+
+    fold = team.spread_fold(four_rows, either, Spread(1, 1, Loop.CLASHING, 2))
 
     def body(args: Arguments, seat: Seat, item: int) -> int:
         matrix, start = matrix_of(args, item), part_of(args, item) * OFFSETS_PER_ITEM
         base = load64(args[SECOND], matrix) if ragged else matrix * args[EACH_MATRIX]
         size = load64(args[SECOND], matrix + 1) - base if ragged else args[EACH_MATRIX]
-        offsets, stride, rows, entries = offsets_of(args, item), args[FIRST_STEP], args[WIDTH] - 1, args[ENTRIES]
-        stop = min(start + OFFSETS_PER_ITEM, args[WIDTH])
+        rows = offsets_of(args, item), args[FIRST_STEP], args[WIDTH] - 1, base, size
+        stop, words = min(start + OFFSETS_PER_ITEM, args[WIDTH]), args[ENTRIES] + 63 >> 6
         # No other item marks the words between these, so a lane that is alone needs no atomic update there.
-        low, high = base + read(offsets, stride, start) + 63 & -64, base + read(offsets, stride, stop - 1) & -64
-        state = offsets, stride, rows, base, size, entries, args[SCRATCH] + MARKS, max(low, 0), min(high, entries)
-        if fold(state, start, stop, 1, 0) != 0:
+        low, high = base + offset(rows, start) + 63 >> 6, base + offset(rows, stop - 1) >> 6
+        found = fold(
+            (rows, (args[SCRATCH] + MARKS, words, max(low, 0), min(high, words))), start >> 2, stop + 3 >> 2, 1, 0
+        )
+        if (found != 0) | (offset(rows, 0) != 0) | (offset(rows, rows[2]) != size):
             SET_BITS(args[SCRATCH], 0, BROKEN)
         return NO_FAULT
 
@@ -169,23 +195,35 @@ def surveying(team: Team, naming: Naming, within_marks: bool) -> Body:
         found = select(unordered, UNORDERED, 0) | select(segment < before[1], FALLS, 0) | min(segment, SEGMENT_BITS)
         return select(valid, found, BROKEN)
 
-    def bit_if_new(args: Arguments, entry: int) -> int:
-        is_new = names.keys(args, args[FIRST], entry)[1] != names.keys(args, args[FIRST], entry - 1)[1]
-        return select(is_new, 1 << (entry & 63), 0)
+    def is_new(args: Arguments, entry: int) -> bool:
+        return names.keys(args, args[FIRST], entry)[1] != names.keys(args, args[FIRST], entry - 1)[1]
 
-    fold = team.fold(lambda args, entry: findings(args, entry, names.keys(args, args[FIRST], entry - 1)), either)
-    word_of = team.fold(bit_if_new, either, Loop.BRIEF)
+    def examine(args: Arguments, entry: int) -> int:
+        return findings(args, entry, names.keys(args, args[FIRST], entry - 1))
 
-    def body(args: Arguments, seat: Seat, item: int) -> int:
-        start, stop = max(item * ENTRIES_PER_ITEM, 1), min((item + 1) * ENTRIES_PER_ITEM, args[WIDTH])
-        found = fold(args, start, stop, findings(args, 0, (True, 0, -1)))
-        if team.lane() == 0:
-            SET_BITS(args[SCRATCH], 0, found)
+    def examine_and_vote(args: Arguments, entry: int) -> int:
+        store32(args[SCRATCH] + MARKS, entry >> 5, team.ballot(is_new(args, entry)))
+        return examine(args, entry)
+
+    word_of = team.fold(lambda args, i: select(is_new(args, i), 1 << (i & 63), 0), either, Loop.BRIEF)
+    votes = team.lanes > 1 and not within_marks
+    examine_all = team.fold(examine, either, Loop.BRIEF if votes else Loop.LIGHT)
+    vote_all = team.fold(examine_and_vote, either) if votes else examine_all
+
+    def in_turn(args: Arguments, start: int, stop: int) -> int:
+        found: int = examine_all(args, max(start, 1), stop, findings(args, 0, (True, 0, -1)))
         if (not within_marks) & (found & (FALLS | BROKEN) == 0):
             for word in range(start >> 6, stop + 63 >> 6):
-                bits = word_of(args, max(word << 6, 1), min(word + 1 << 6, stop), 0)
-                if team.lane() == 0:
-                    store64(args[SCRATCH] + MARKS, word, bits)
+                store64(args[SCRATCH] + MARKS, word, word_of(args, max(word << 6, 1), min(word + 1 << 6, stop), 0))
+        return found
+
+    def body(args: Arguments, seat: Seat, item: int) -> int:
+        start, stop = item * ENTRIES_PER_ITEM, min((item + 1) * ENTRIES_PER_ITEM, args[WIDTH])
+        # Away from the ends, a warp marks 32 entries with one vote as it reads them.
+        by_votes = votes & (start > 0) & (stop == start + ENTRIES_PER_ITEM)
+        found = vote_all(args, start, start + ENTRIES_PER_ITEM, 0) if by_votes else in_turn(args, start, stop)
+        if team.lane() == 0:
+            SET_BITS(args[SCRATCH], 0, found)
         return NO_FAULT
 
     return body
