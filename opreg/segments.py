@@ -44,6 +44,10 @@ class SegmentLaw(Kit):
     """(one entry, the largest bound) -> its term, from -1 to 1."""
     settle: Callable[[float, float], Summary]
     """(the largest bound, the sum of the terms)."""
+    plain_term: Callable[[Summary], float]
+    """One float32 entry's term with no scaling: inf where that overflows, and 2^-126 where it underflows."""
+    plain_result: Callable[[float, float, Summary], float]
+    """Given (0, the sum of those)."""
 
 
 class Segmented(RealValued):

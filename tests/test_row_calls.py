@@ -145,6 +145,7 @@ opreg.sample_logits(rows[:, ::2])
 opreg.gumbel_softmax(rows, hard=True, axis=0)
 opreg.shuffle(rows.astype(complex), axis=1)
 opreg.segment_softmax(rows[0], ptr=[0, 600])
+opreg.segment_softmax(rows.ravel(), index=np.arange(rows.size) % 2)
 opreg.segment_softmax_grad(rows[:, :3], rows[:, :3], index=np.arange(40) % 2)
 """
     assert python(code, OPREG_CACHE_DIR=str(tmp_path)) == ""

@@ -242,3 +242,32 @@ steps:
     results = opreg.load_pipeline(tmp_path / "graph.yaml").run()
     assert_close(results["edges"], reference(results["scores"], np.array([1, 0, 1, 1])))
     assert_close(results["rows"], reference(results["scores"], np.array([0, 1, 1, 1])))
+
+
+@pytest.mark.parametrize("check", [True, False])
+@pytest.mark.parametrize(
+    ("offset", "spread", "odd_one"),
+    [
+        (0, 1, -INF),
+        (0, 1, NAN),
+        (0, 1, -1e9),
+        (0, 1, 100),
+        *[(0, spread, 0) for spread in (4, 5, 6, 7, 9)],
+        (-85, 1, -85),
+        (50, 1, 50),
+    ],
+)
+def test_many_unsorted_values_whether_or_not_one_scale_holds_them(device, check, offset, spread, odd_one):
+    count = 3_000_000 if device == "cuda" else 100_000
+    index = np.r_[np.random.default_rng(0).integers(2, count // 2, count - 2), 1, 0]
+    values = np.r_[logits(count - 2) * spread + offset, offset - 4 * spread + 0.1, odd_one].astype("float32")
+    segments = {"index": on(device, index), "num_segments": count // 2, "check": check}
+    output = opreg.segment_softmax(on(device, values), **segments)
+    expected = reference(values, index)
+    np.testing.assert_allclose(host(output), expected, rtol=4e-7 * (2 + 4 * spread))
+    assert (host(output)[np.bincount(index)[index] == 1][:-1] == 1).all()
+    # Each segment's gradient is on a scale of its own, and must be right on that scale.
+    scales = np.exp(index % 7 * spread / 2 + offset / 2).astype("float32")
+    grad = logits(count, seed=1) * scales
+    result = host(opreg.segment_softmax_grad(on(device, grad), output, **segments))
+    np.testing.assert_allclose(result / scales, reference_grad(grad, host(output), index) / scales, atol=2e-6)

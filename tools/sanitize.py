@@ -55,6 +55,8 @@ def segment_calls():
     yield partial(opreg.segment_softmax, wide, index=opreg.Grouping(shuffled))
     yield partial(opreg.segment_softmax, x, ptr=garbage, check=False)
     yield partial(opreg.segment_softmax, x, index=garbage, num_segments=99, check=False)
+    many = floats(2_200_003)
+    yield partial(opreg.segment_softmax, many, index=(many * 1e5).astype(int) % 999, num_segments=999, check=False)
     cols, shape = cupy.arange(count) - ptr[index], (len(lengths), 9001)
     for axis in 0, 1:
         yield partial(opreg.softmax, opreg.CSR(ptr, cols, x, shape), axis)

@@ -6,7 +6,7 @@ A peak and a total relative to it can be joined in any grouping (Milakov and Gim
 from math import inf, nan
 from typing import Annotated, Unpack
 
-from opreg.arithmetic.elementary import rough_exp
+from opreg.arithmetic.elementary import SMALLEST_NORMAL, exp, rough_exp
 from opreg.arithmetic.primitives import fma, maximum, moderate_reciprocal, nan_to_inf, select
 from opreg.dispatcher import dispatch, invoke
 from opreg.draws import Array
@@ -32,6 +32,18 @@ def _share(value: float, unused: float, segment: Summary) -> float:
     return rough_exp(value - segment[0]) * share_of_one
 
 
+def _plain_weight(entry: Summary) -> float:
+    return select(entry[0] < 88.0, maximum(select(entry[0] > -inf, SMALLEST_NORMAL, 0.0), exp(entry[0])), inf)
+
+
+def _plain_share(value: float, unused: float, segment: Summary) -> float:
+    return exp(value) / select(segment[1] == 0.0, 1.0, segment[1])
+
+
+def _gradient(share: float, grad: float, segment: Summary) -> float:
+    return where_present(share, grad - segment[1])
+
+
 _SOFTMAX = SegmentLaw(
     alone=lambda value, unused: (nan_to_inf(value), 1.0),
     join=_join_weights,
@@ -42,17 +54,21 @@ _SOFTMAX = SegmentLaw(
     bound=lambda entry: entry[0],
     fraction=_weigh,
     settle=lambda peak, total: (peak, total),
+    plain_term=_plain_weight,
+    plain_result=_plain_share,
 )
 _GRADIENT = SegmentLaw(
     alone=lambda share, grad: (0.0, where_present(share, grad)),
     join=lambda a, b: (0.0, a[1] + b[1]),
-    result=lambda share, grad, segment: where_present(share, grad - segment[1]),
+    result=_gradient,
     weigh=lambda part, peak: part[1],
     peaked=False,
     padding=0.0,
     bound=lambda entry: nan_to_inf(abs(entry[1])),
     fraction=lambda entry, bound: select((bound > 0.0) & (bound < inf), entry[1] / bound, 0.0),
     settle=lambda bound, total: (0.0, bound * total),
+    plain_term=lambda entry: nan_to_inf(entry[1]),
+    plain_result=_gradient,
 )
 
 

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from opreg.arithmetic import primitives
 from opreg.plugins.cpu import natives
-from opreg.plugins.shared.memory import LOAD, MOVE, NEAR_PEEK, NEAR_POKE, PEEK, POKE, SET_BITS, STORE
+from opreg.plugins.shared.memory import LOAD, MOVE, NEAR_PEEK, NEAR_POKE, PEEK, POKE, RAISE, SET_BITS, STORE
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 SIGNED = {1: types.int8, 2: types.int16, 4: types.int32, 8: types.int64}
@@ -98,6 +98,15 @@ def _mover(size: int) -> Any:
     return _fixed(types.none, (types.int64,) * 4, move)
 
 
+def _raiser(size: int) -> Any:
+    kind = ir.IntType(8 * size).as_pointer()
+    return _fixed(
+        types.none,
+        (types.int64, SIGNED[size]),
+        lambda b, at, x: b.atomic_rmw("umax", b.inttoptr(at, kind), x, "monotonic"),
+    )
+
+
 def _high_product(builder: Any, a: Any, b: Any) -> Any:
     wide = ir.IntType(128)
     return builder.trunc(builder.lshr(builder.mul(builder.zext(a, wide), builder.zext(b, wide)), wide(64)), I64)
@@ -180,6 +189,7 @@ REPLACEMENTS = {
     natives.set_float_mode: _fixed(types.none, (_i64,), _set_float_mode),
     natives.ieee_float_mode: _fixed(_i64, (), lambda b: I64(0 if ON_ARM else DEFAULT_MXCSR)),
     **{native: code for size in SIGNED for native, code in _accessors(size).items()},
+    **{native: _raiser(size) for size, native in RAISE.items()},
     **{native: _mover(size) for size, native in MOVE.items()},
 }
 for _same, _plain in (PEEK, LOAD), (NEAR_PEEK, LOAD), (POKE, STORE), (NEAR_POKE, STORE):

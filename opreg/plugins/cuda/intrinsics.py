@@ -11,7 +11,7 @@ from numba_cuda_mlir.tools import generate_mangled_name
 
 from opreg.arithmetic import elementary, formats, primitives
 from opreg.plugins.cuda import natives
-from opreg.plugins.shared.memory import LOAD, MOVE, NEAR_PEEK, NEAR_POKE, PEEK, POKE, SET_BITS, STORE
+from opreg.plugins.shared.memory import LOAD, MOVE, NEAR_PEEK, NEAR_POKE, PEEK, POKE, RAISE, SET_BITS, STORE
 
 f32, f64, i16, i32, i64 = types.float32, types.float64, types.int16, types.int32, types.int64
 SIGNED = {1: types.int8, 2: i16, 4: i32, 8: i64}
@@ -285,8 +285,8 @@ def replacements(capability: tuple[int, int]) -> dict[Any, Any]:
         primitives.high_product: _ptx("mul.hi.u64 $0, $1, $2;", i64, i64, i64),
         natives.atomic_minimum: _ptx("red.global.min.s64 [$0], $1;", types.none, i64, i64),
         natives.atomic_add: _ptx("red.global.add.u64 [$0], $1;", types.none, i64, i64),
-        natives.ATOMIC_MAXIMUM[4]: _ptx("red.global.max.u32 [$0], $1;", types.none, i64, i32),
-        natives.ATOMIC_MAXIMUM[8]: _ptx("red.global.max.u64 [$0], $1;", types.none, i64, i64),
+        RAISE[4]: _ptx("red.global.max.u32 [$0], $1;", types.none, i64, i32),
+        RAISE[8]: _ptx("red.global.max.u64 [$0], $1;", types.none, i64, i64),
         SET_BITS: _fixed(types.none, (i64,) * 3, _set_bits),
         natives.STORE_GROUP[2]: _ptx("st.global.v4.b16 [$0], {$1, $2, $3, $4};", types.none, i64, *[i16] * 4),
         natives.STORE_GROUP[4]: _ptx("st.global.v4.b32 [$0], {$1, $2, $3, $4};", types.none, i64, *[i32] * 4),

@@ -21,8 +21,6 @@ atomic_minimum = Native("atomic_minimum")
 """(address, int64)."""
 atomic_add = Native("atomic_add")
 """(address, int64)."""
-ATOMIC_MAXIMUM = {size: Native(f"atomic_maximum{8 * size}") for size in (4, 8)}
-"""(address, bits), compared as unsigned."""
 STORE_GROUP = {size: Native(f"store_group{8 * size}") for size in (2, 4, 8)}
 """(address, a, b, c, d): one aligned store of four elements, or of the first two if they are 8 bytes each."""
 LOAD_GROUP = {size: Native(f"load_group{8 * size}") for size in (2, 4, 8)}

@@ -6,7 +6,6 @@ from typing import Any
 from opreg.arithmetic.primitives import i32, i64, select
 from opreg.plugins.cuda.indexing import reporter
 from opreg.plugins.cuda.natives import (
-    ATOMIC_MAXIMUM,
     WARP,
     atomic_add,
     ballot,
@@ -28,6 +27,7 @@ from opreg.plugins.cuda.natives import (
     thread_index,
 )
 from opreg.plugins.shared.division import Arguments
+from opreg.plugins.shared.memory import RAISE
 from opreg.plugins.shared.rows.machine import (
     BARRIER,
     CREW_BITS,
@@ -201,7 +201,7 @@ def team_of(lanes: int, one_crew: bool) -> Team:
         ballot,
         lambda step, combine, how: _spread_fold(step, combine, how, lanes),
         atomic_add,
-        ATOMIC_MAXIMUM.__getitem__,
+        RAISE.__getitem__,
     )
 
 

@@ -16,3 +16,5 @@ MOVE = {size: Native(f"move{8 * size}") for size in (1, 2, 4, 8, 16)}
 """`move(target, index, source, index)` copies one element of that size, from memory that the kernel does not write."""
 SET_BITS = Native("set_bits")
 """`set_bits(address, index, bits)` sets them in an int64 that other teams may be changing."""
+RAISE = {size: Native(f"raise{8 * size}") for size in (4, 8)}
+"""`raise(address, bits)` leaves the larger unsigned integer there, on the same terms."""

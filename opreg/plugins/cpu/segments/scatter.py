@@ -16,6 +16,7 @@ from opreg.plugins.shared.segments.marks import Naming
 from opreg.plugins.shared.walk import NO_FAULT
 from opreg.threads import get_num_threads
 
+FEWEST_GAUGED = 1 << 10
 BLOCK = 512
 """Entries times heads."""
 CELLS, FETCHED, FIRST_TERMS, SECOND_TERMS, WORKSPACE = ((8 * BLOCK + 192) * k for k in (0, 1, 3, 4, 5))
@@ -25,7 +26,9 @@ Block = tuple[Tables, Place, int, int]
 
 def scattering(values: Values, cells: int, most_copies: int, crews: int) -> Scattering:
     copies = min(most_copies, get_num_threads())
-    return Scattering(passing, WORKSPACE, copies, -(-values.entries // copies))
+    return Scattering(
+        passing, WORKSPACE, copies, -(-values.entries // copies), values.entries * values.columns >= FEWEST_GAUGED
+    )
 
 
 def passing(

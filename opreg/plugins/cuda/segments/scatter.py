@@ -17,6 +17,7 @@ from opreg.plugins.shared.segments.marks import Naming
 from opreg.plugins.shared.walk import NO_FAULT
 
 HUB_SAMPLE, BATCH = 512, 8
+FEWEST_GAUGED = 1 << 21
 ROOMY_TABLE, MOST_COPIES = 1 << 18, 64
 Chunk = tuple[Arguments, Tables, Place, int, int]
 """With the item's column, and the hub's cell."""
@@ -26,7 +27,13 @@ def scattering(values: Values, cells: int, most_copies: int, crews: int) -> Scat
     group = values.format.group
     batch, items = BATCH * WARP // group, max(2 * crews * group // values.columns, 1)
     copies = min(most_copies, max(ROOMY_TABLE // cells, 1), MOST_COPIES)
-    return Scattering(passing, 0, copies, batch * -(-values.entries // (batch * items)))
+    return Scattering(
+        passing,
+        0,
+        copies,
+        batch * -(-values.entries // (batch * items)),
+        values.entries * values.columns >= FEWEST_GAUGED,
+    )
 
 
 def passing(

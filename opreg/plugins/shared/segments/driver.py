@@ -9,10 +9,10 @@ from opreg.context import Call, Context
 from opreg.dtypes import INT64, UINT8
 from opreg.frameworks.arrays import array_library, as_tensor
 from opreg.plugins.shared.rows.machine import Machine
-from opreg.plugins.shared.segments.cells import cells_kernel
 from opreg.plugins.shared.segments.entries import Values
 from opreg.plugins.shared.segments.marks import BROKEN, FALLS, MARKS, SEGMENT_BITS, Coordinates, marks_bytes, survey_job
 from opreg.plugins.shared.segments.tiles import Levels
+from opreg.plugins.shared.segments.unsorted import cells_kernel
 from opreg.sparse import patterns
 from opreg.tensor import CPU, Layout, Tensor
 from opreg.threads import get_num_threads
@@ -90,7 +90,7 @@ class Driver:
 
     def _plan_cells(self, coordinates: Coordinates, segments: int, threads: int) -> Any:
         assert self._values is not None
-        return cells_kernel(self.call, self.machine, self._values, coordinates, segments)
+        return cells_kernel(self.call, self.machine, self._values, coordinates, segments, self.may_wait)
 
 
 def _segments(xp: Any, names: Tensor, coordinates: Coordinates) -> Any:

@@ -61,18 +61,20 @@ class Format:
 
     law: SegmentLaw
     precision: Precision
-    group: int
+    group: int = 1
     """How many heads an item takes: a power of two."""
-    full: bool
+    full: bool = True
     """Every item has that many."""
-    dense: bool
+    dense: bool = True
     """An entry's heads are neighbours in memory."""
-    packed: bool
+    packed: bool = True
     """So are its group and the next entry's."""
     inputs: tuple[DType, ...] = ()
     out: DType | None = None
     """None where the values, in and out, are summaries."""
     order: DType | None = None
+    plain: bool = False
+    """It uses the law's plain terms and result."""
 
 
 @dataclass(frozen=True)
@@ -244,7 +246,7 @@ def _of_values(form: Format, out: DType) -> tuple[Callable[..., Summary], Callab
 
     first = reader(form.inputs[0])
     second = reader(form.inputs[1]) if len(form.inputs) == 2 else at(form.precision, lambda view, entry, head: 0.0)
-    ordered = orderer(form.order)
+    ordered, result = orderer(form.order), law.plain_result if form.plain else law.result
 
     def summary(place: Place, position: int, head: int) -> Summary:
         entry = ordered(place, position)
@@ -253,7 +255,7 @@ def _of_values(form: Format, out: DType) -> tuple[Callable[..., Summary], Callab
     def finish(place: Place, position: int, head: int, segment: Summary) -> None:
         entry = ordered(place, position)
         address, i = locate(place[2], entry, head)
-        store(address, i, encode(law.result(first(place[0], entry, head), second(place[1], entry, head), segment)))
+        store(address, i, encode(result(first(place[0], entry, head), second(place[1], entry, head), segment)))
 
     return summary, finish
 
