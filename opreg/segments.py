@@ -47,7 +47,7 @@ class SegmentLaw(Kit):
     plain_term: Callable[[Summary], float]
     """One float32 entry's term with no scaling: inf where that overflows, and 2^-126 where it underflows."""
     plain_result: Callable[[float, float, Summary], float]
-    """Given (0, the sum of those)."""
+    """Given (0, the sum of those). Any term that is not 0 is then from 2^-97 to 2^64 in size."""
 
 
 class Segmented(RealValued):

@@ -37,7 +37,9 @@ def _plain_weight(entry: Summary) -> float:
 
 
 def _plain_share(value: float, unused: float, segment: Summary) -> float:
-    return exp(value) / select(segment[1] == 0.0, 1.0, segment[1])
+    # A division with no branch. The correction makes an entry that is alone exactly 1.
+    weight, inverse = exp(value), moderate_reciprocal(select(segment[1] == 0.0, 1.0, segment[1]))
+    return fma(fma(-weight * inverse, segment[1], weight), inverse, weight * inverse)
 
 
 def _gradient(share: float, grad: float, segment: Summary) -> float:

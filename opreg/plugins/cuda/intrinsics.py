@@ -178,6 +178,12 @@ def _storer(size: int, space: str) -> Any:
     return _fixed(types.none, (i64, i64, SIGNED[size]), lambda _, at, i, x: llvm.store(x, _pointer(size, at, i, space)))
 
 
+def _unless_zero(update: str, kind: Any) -> Any:
+    """An atomic update. With a branch around it, later loads would wait their turn."""
+    text = f"{{ .reg .pred p; setp.ne.b{kind.bitwidth} p, $1, 0; @p red.global.{update}.u{kind.bitwidth} [$0], $1; }}"
+    return _ptx(text, types.none, i64, kind)
+
+
 def _set_bits(none: Any, address: Any, index: Any, bits: Any) -> Any:
     return _assemble("red.global.or.b64 [$0], $1;", none, _address(8, address, index), bits)
 
@@ -284,9 +290,8 @@ def replacements(capability: tuple[int, int]) -> dict[Any, Any]:
         natives.prefetch: _ptx("prefetch.global.L2 [$0];", types.none, i64),
         primitives.high_product: _ptx("mul.hi.u64 $0, $1, $2;", i64, i64, i64),
         natives.atomic_minimum: _ptx("red.global.min.s64 [$0], $1;", types.none, i64, i64),
-        natives.atomic_add: _ptx("red.global.add.u64 [$0], $1;", types.none, i64, i64),
-        RAISE[4]: _ptx("red.global.max.u32 [$0], $1;", types.none, i64, i32),
-        RAISE[8]: _ptx("red.global.max.u64 [$0], $1;", types.none, i64, i64),
+        natives.atomic_add: _unless_zero("add", i64),
+        **{native: _unless_zero("max", SIGNED[size]) for size, native in RAISE.items()},
         SET_BITS: _fixed(types.none, (i64,) * 3, _set_bits),
         natives.STORE_GROUP[2]: _ptx("st.global.v4.b16 [$0], {$1, $2, $3, $4};", types.none, i64, *[i16] * 4),
         natives.STORE_GROUP[4]: _ptx("st.global.v4.b32 [$0], {$1, $2, $3, $4};", types.none, i64, *[i32] * 4),

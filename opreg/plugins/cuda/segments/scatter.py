@@ -51,8 +51,7 @@ def passing(
         args, tables, place, column, hub = chunk
         cell = chunks.cell(args, column, entry)
         term = own.measure(tables, place, entry, head, own.fetch(tables, cell + head))
-        if cell != hub:
-            deposit(tables, cell + head, term)
+        deposit(tables, cell + head, (select(cell == hub, 0, term[0]), select(cell == hub, 0, term[1])))
         return select(cell == hub, term[0], 0), select(cell == hub, term[1], 0)
 
     find_hub, run = (

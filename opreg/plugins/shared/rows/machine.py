@@ -83,7 +83,7 @@ class Team(Kit):
     """For a crew that is one lane or a whole warp: an int32 with each lane's condition as a bit."""
     spread_fold: Callable[[HeadStep, Combine, Spread], HeadFold]
     add_to: Callable[[int, int], None]
-    """(address, int64), for a table. On a GPU, other teams may be updating it."""
+    """(address, int64), for a table. On a GPU, other teams may be updating it, and 0 costs nothing."""
     raiser: Callable[[int], Callable[[int, int], None]]
     """The same for a maximum of unsigned integers of this size."""
 

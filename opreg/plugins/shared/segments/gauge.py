@@ -27,7 +27,7 @@ def common_scale(gauge: int, entries_bits: int) -> int:
     top, bottom = gauge & 255, 255 - (gauge >> 32)
     scale = 61 - (top - 126 + max(entries_bits - TILE_BITS, 0))
     exact = bottom - 150 + scale + 62 - entries_bits >= 0
-    return select(exact & (top >= 70) & (top <= 200) & (bottom >= 2), scale, NO_SCALE)
+    return select(exact & (top >= 70) & (top <= 190) & (bottom >= 30), scale, NO_SCALE)
 
 
 def gauging(team: Team, form: Format, rank: int) -> Body:

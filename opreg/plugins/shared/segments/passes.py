@@ -65,8 +65,7 @@ def finding_bounds(team: Team, form: Format, entries: Entries) -> Pass:
         return select(u64(key) > u64(so_far), key, 0), i64(0)
 
     def deposit(tables: Tables, cell: int, term: Term) -> None:
-        if (team.lanes == 1) | (term[0] != 0):
-            raise_to(tables[BOUNDS] + size * (tables[COPY] + cell), term[0])
+        raise_to(tables[BOUNDS] + size * (tables[COPY] + cell), term[0])
 
     return Pass(known, None, measure, deposit, lambda a, b: (select(u64(a[0]) > u64(b[0]), a[0], b[0]), i64(0)))
 
@@ -87,9 +86,8 @@ def summing(team: Team, form: Format, entries: Entries) -> Pass:
         return _in_fixed_point(tables, law.plain_term(entries.summary(place, entry, head)))
 
     def deposit(tables: Tables, cell: int, term: Term) -> None:
-        if (team.lanes == 1) | (term[0] != 0):
-            team.add_to(tables[HIGH] + 8 * (tables[COPY] + cell), term[0])
-        if term[1] != 0:
+        team.add_to(tables[HIGH] + 8 * (tables[COPY] + cell), term[0])
+        if (team.lanes > 1) | (term[1] != 0):
             team.add_to(tables[LOW] + 8 * (tables[COPY] + cell), term[1])
 
     if form.plain:
