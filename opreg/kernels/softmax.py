@@ -39,7 +39,9 @@ def share_of_one(row: Totals) -> float:
 
 def where_present(share: float, value: float) -> float:
     """share * value, but an absent class stays 0 even where its gradient is infinite, as that of a logarithm is."""
-    return select(share == 0.0, 0.0, share * value)
+    # Testing the product too keeps the value's load unmasked, so that a CPU still fetches ahead of it.
+    product = share * value
+    return select((share == 0.0) & (product != product), 0.0, product)
 
 
 FIND_LARGEST = Sweep(_admit, Total.LARGEST_INPUT, REFERENCE, lambda piece, row: piece[REFERENCE])

@@ -128,6 +128,7 @@ class CpuMachine:
         axis, pieces = _axis_across(sweeping, walk), -(-walk.width // piece)
         walk = (walk if axis is None else walk.innermost(axis)).in_parts(pieces, outermost=axis is not None)
         slots, size = [FIRST, OUT, *[SECOND] * (sweeping.inputs == 2)], FLOAT_KINDS[sweeping.precision].size
+        noisy = sweeping.law.noise is not None
         padded = -(-piece // sweeping.group) * sweeping.group
         if axis is None:
             dense = [slot for slot in slots if walk.access[slot].mode is Mode.DENSE]
@@ -135,10 +136,11 @@ class CpuMachine:
         else:
             dense = [slot for slot in slots if walk.stride(slot, -1) == walk.access[slot].dtype.itemsize]
             rows = min(max(SMALL_TILE // padded // LANES, 2) * LANES, MOST_TILE_ROWS, walk.shape[-1])
-        line, held = size * (padded if axis is None else rows), 64 * -(-rows * padded * size // 64)
+        lanes = rows if axis is None else rows + -rows % (LANES // 2)
+        line, held = size * (padded if axis is None else lanes), 64 * -(-lanes * padded * size // 64)
         one_run = [walk.stride(slot, -1) for slot in (SEED, CALLS, POSITION, PART)] == [0, 0, 1, 0]
-        noisy = sweeping.law.noise is not None
-        entry = _load_sweeps(sweeping, walk.rank, axis is not None, frozenset(dense))
+        classes_per_step = 0 if axis is None else 4 if rows < LANES else 1
+        entry = _load_sweeps(sweeping, walk.rank, classes_per_step, frozenset(dense))
         extras, work = (piece, rows, line, HELD + held, one_run), (piece + NARROW) * (6 if noisy else 2)
         # The noise may run a few vectors past its end.
         return _launch(entry, walk, extras, HELD + held + (held + 16 * LANES) * noisy, 0, work, rows)

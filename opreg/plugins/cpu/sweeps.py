@@ -193,17 +193,17 @@ class _Along:
 
 
 class _Across:
-    """A line is one class of every row."""
+    """A line is one class of every row. With few rows a step takes four, or it would wait for the last one's store."""
 
-    def __init__(self, elements: _Elements) -> None:
-        self.elements = elements
+    def __init__(self, elements: _Elements, by_fours: bool) -> None:
+        self.elements, self.by_fours = elements, by_fours
 
     @staticmethod
-    def _each(action: Callable[[tuple[Line, int, int], int], None]) -> Callable[[Tile], None]:
+    def _each(action: Callable[[tuple[Line, int, int], int], None]) -> Callable[[Tile, int], None]:
         each_row = TEAM.each(action)
 
-        def each_class(tile: Tile) -> None:
-            for i in range(tile[LENGTH]):
+        def each_class(tile: Tile, first: int) -> None:
+            for i in range(first, tile[LENGTH]):
                 each_row((_line(tile, i), tile[AT] + i, tile[SPACE]), 0, tile[ROWS])
 
         return each_class
@@ -218,13 +218,26 @@ class _Across:
             term = advance(line, r, at, totals_at(space, r))
             total.store(space + SUMS, r, stage.combine(total.load(space + SUMS, r), term))
 
+        def add_four(state: tuple[Tile, int], r: int) -> None:
+            (tile, i), space = state, state[0][SPACE]
+            row, at = totals_at(space, r), tile[AT] + i
+            first = stage.combine(advance(_line(tile, i), r, at, row), advance(_line(tile, i + 1), r, at + 1, row))
+            last = stage.combine(
+                advance(_line(tile, i + 2), r, at + 2, row), advance(_line(tile, i + 3), r, at + 3, row)
+            )
+            total.store(space + SUMS, r, stage.combine(total.load(space + SUMS, r), stage.combine(first, last)))
+
         clear = TEAM.each(lambda space, r: total.store(space + SUMS, r, total.cast(stage.nothing())), Loop.BRIEF)
         conclude = TEAM.each(lambda space, r: settle(space, r, total.load(space + SUMS, r)), Loop.BRIEF)
-        add_terms = self._each(add_term)
+        add_terms, by_fours = self._each(add_term), self.by_fours
+        add_fours = TEAM.each(add_four, Loop.BRIEF) if by_fours else lambda state, start, stop: None
 
         def sweep(unused: int, tile: Tile) -> Tile:
             clear(tile[SPACE], 0, tile[ROWS])
-            add_terms(tile)
+            done = tile[LENGTH] & -4 if by_fours else 0
+            for i in range(0, done, 4):
+                add_fours((tile, i), 0, tile[ROWS])
+            add_terms(tile, done)
             conclude(tile[SPACE], 0, tile[ROWS])
             return tile
 
@@ -232,7 +245,8 @@ class _Across:
 
     def writer(self) -> Callable[[Tile], None]:
         write, totals_at = self.elements.writer(), self.elements.totals_before(len(self.elements.stages))
-        return self._each(lambda state, r: write(state[0], r, state[1], totals_at(state[2], r)))
+        write_from = self._each(lambda state, r: write(state[0], r, state[1], totals_at(state[2], r)))
+        return lambda tile: write_from(tile, 0)
 
     def noise_drawer(self) -> Callable[[Tile, int], None]:
         group, real, variates = self.elements.sweeping.group, self.elements.real, self.elements.sweeping.noise()
@@ -264,9 +278,12 @@ class _Operands(Kit):
         self.key = key_locator(sweeping.access, rank)
 
 
-def sweep_driver(sweeping: Sweeping, rank: int, across: bool, dense: frozenset[int]) -> Items:
+def sweep_driver(sweeping: Sweeping, rank: int, classes_per_step: int, dense: frozenset[int]) -> Items:
+    """`classes_per_step` is 1 or 4 across the rows, or 0 along them."""
+    across = classes_per_step > 0
     elements, where = _Elements(sweeping, dense), _Operands(sweeping, rank)
-    direction, real, group_bits = (_Across if across else _Along)(elements), elements.real, sweeping.group // 2
+    direction = _Across(elements, classes_per_step == 4) if across else _Along(elements)
+    real, group_bits = elements.real, sweeping.group // 2
     noisy, writes = any(sweep.noisy for sweep in sweeping.law.sweeps[: sweeping.found]), sweeping.writes
     draw_noise = direction.noise_drawer() if noisy else lambda tile, one_run: None
     write_all = direction.writer() if writes else lambda tile: None

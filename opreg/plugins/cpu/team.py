@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opreg.arithmetic.primitives import i32, u32, u64
-from opreg.plugins.cpu.natives import as_slots, masked, scratch, whole_vectors
+from opreg.plugins.cpu.natives import as_slots, masked, prefetch, scratch, whole_vectors
 from opreg.plugins.cpu.tiles import LANES, entry_point
 from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.memory import PEEK, POKE
@@ -79,6 +79,11 @@ def _count_up(address: int) -> int:
     return count
 
 
+def _foresee(address: int, length: int) -> None:
+    for line in range(address >> 6, address + length + 63 >> 6):
+        prefetch(line << 6)
+
+
 def _same(value: Any) -> Any:
     return value
 
@@ -94,7 +99,7 @@ TEAM = Team(
     prefix=_same,
     from_last_lane=_same,
     count_up=_count_up,
-    foresee=lambda address, length: None,
+    foresee=_foresee,
     ballot=i32,
     spread_fold=_spread_fold,
     add_to=lambda address, n: poke(address, 0, cell(address, 0) + n),

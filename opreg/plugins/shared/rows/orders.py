@@ -18,7 +18,7 @@ from opreg.tensor import Layout, Tensor
 
 # Costs, in units of weighing one class.
 NUMBER_COST, SCATTERED_COST = 6, 12
-LONGEST_TILE, UNITS_PER_ITEM = 512, 1024
+LONGEST_TILE, UNITS_PER_ITEM, TINY_ROW = 512, 1024, 16
 SMALL_SCRATCH = 1 << 22
 
 
@@ -86,7 +86,7 @@ def _gatherer(call: Call, machine: Machine, indices: Layout, out: Layout) -> Cal
         access = tuple(Access(INT64, a.mode) if slot in (FIRST, OUT) else a for slot, a in enumerate(walk.access))
         units = replace(units, access=access).in_parts(-(-width // piece))
         work = SCATTERED_COST * piece if along_rows else 4 * SCATTERED_COST + piece * unit // 2
-        variant, extras = (access, units.rank, unit, along_rows), (piece, source.strides[moved])
+        variant, extras = (access, units.rank, unit, along_rows, piece < TINY_ROW), (piece, source.strides[moved])
         return machine.launch_job(Job(gathering, variant, units, extras, 0, -(-piece // 4), work, True), False)
 
     def gather(ctx: Context, source: Any, indices: Any, out: Any) -> None:

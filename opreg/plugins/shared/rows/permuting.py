@@ -9,10 +9,22 @@ from opreg.arithmetic.philox import philox, wide_pair
 from opreg.arithmetic.primitives import high_product, i64, u64
 from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.memory import LOAD, MOVE, PEEK, POKE, STORE
-from opreg.plugins.shared.rows.machine import SPACE, Body, Loop, Seat, Team, larger
+from opreg.plugins.shared.rows.machine import SPACE, Body, Loop, Seat, Spread, Team, larger
 from opreg.plugins.shared.rows.settings import key_locator
 from opreg.plugins.shared.rows.tables import cell, poke
-from opreg.plugins.shared.rows.walk import EXTRAS, FIRST, FIRST_STEP, OUT, OUT_STEP, PART, SECOND, TAG, WIDTH, locator
+from opreg.plugins.shared.rows.walk import (
+    EXTRAS,
+    FIRST,
+    FIRST_STEP,
+    ITEMS,
+    OUT,
+    OUT_STEP,
+    PART,
+    SECOND,
+    TAG,
+    WIDTH,
+    locator,
+)
 from opreg.plugins.shared.walk import NO_FAULT, Access, Mode
 
 N, START, COLUMN_BITS, GRID_ROWS, TILE = range(EXTRAS, EXTRAS + 5)
@@ -20,6 +32,7 @@ N, START, COLUMN_BITS, GRID_ROWS, TILE = range(EXTRAS, EXTRAS + 5)
 PIECE, MOVED_STRIDE = range(EXTRAS, EXTRAS + 2)
 """A gather's."""
 peek8, poke8 = PEEK[1], POKE[1]
+ITEMS_AHEAD, BYTES_AHEAD = 12, 1024
 
 
 def _writer(access: Access) -> Callable[[int, int, int, int], None]:
@@ -110,7 +123,7 @@ def by_rounds(team: Team, access: tuple[Access, ...], rank: int, inverse: bool, 
     return body
 
 
-def gathering(team: Team, access: tuple[Access, ...], rank: int, unit: int, along_rows: bool) -> Body:
+def gathering(team: Team, access: tuple[Access, ...], rank: int, unit: int, along_rows: bool, tiny: bool) -> Body:
     """Copies FIRST in units of so many bytes. SECOND has an index for each unit if `along_rows`, else each row."""
     source_at, indices_at, out_at, part_at = (locator(slot, rank, access) for slot in (FIRST, SECOND, OUT, PART))
     move, load = MOVE[unit], LOAD[access[SECOND].dtype.itemsize]
@@ -124,12 +137,23 @@ def gathering(team: Team, access: tuple[Access, ...], rank: int, unit: int, alon
         else:
             move(out + i * out_step, 0, source + j * step, 0)
 
-    copy_all = team.each(copy)
+    # One core would wait for each short row in turn, and longer still for a vector that is mostly masked.
+    looks_ahead, singly = (
+        team.lanes == 1 and not along_rows,
+        team.spread(lambda state, i, _: copy(state, i), Spread(1, 1, Loop.CLASHING)),
+    )
+    copy_all = (
+        (lambda state, start, stop: singly(state, start, stop, 1)) if tiny and team.lanes == 1 else team.each(copy)
+    )
 
     def body(args: Arguments, seat: Seat, item: int) -> int:
         source, indices, start = source_at(args, item), indices_at(args, item), part_at(args, item) * args[PIECE]
         if not along_rows:
             source += load(indices, 0) * args[MOVED_STRIDE]
+        if looks_ahead:
+            later = min(item + ITEMS_AHEAD, args[ITEMS] - 1)
+            row = source_at(args, later) + load(indices_at(args, later), 0) * args[MOVED_STRIDE]
+            team.foresee(row + part_at(args, later) * args[PIECE] * unit, min(args[PIECE] * unit, BYTES_AHEAD))
         state = out_at(args, item), args[OUT_STEP], source, args[FIRST_STEP], indices
         copy_all(state, start, min(start + args[PIECE], args[WIDTH]))
         return NO_FAULT
