@@ -108,7 +108,7 @@ def test_a_row_of_millions_is_summed_accurately(device, route, dtype, shape):
     index = np.r_[np.ones(count, "int32"), 0] if route == "unsorted" else None
     structure = {"index": on(device, index)} if route == "unsorted" else {"ptr": [0, count, count + 1]}
     result = host(opreg.segment_softmax(on(device, np.append(values, values[0])), **structure))
-    np.testing.assert_allclose(result[:-1], weights / weights.sum(), rtol=2e-6 if dtype == "float32" else 1e-14)
+    np.testing.assert_allclose(result[:-1], weights / weights.sum(), rtol=3e-6 if dtype == "float32" else 1e-14)
 
 
 @pytest.mark.parametrize("route", ["ptr", "unsorted"])

@@ -1,8 +1,9 @@
 """Calls that reach every kind of GPU team and ragged edge, for compute-sanitizer to watch.
 
-    compute-sanitizer --tool memcheck python tools/sanitize.py [PART PARTS]
+    compute-sanitizer --tool memcheck --report-api-errors no python tools/sanitize.py [PART PARTS]
 
-Use `--tool racecheck` too. With PART and PARTS, it makes only every PARTS-th call.
+Use `--tool racecheck` too, which also warns about a scan of CuPy's own. The API errors that are left out come from
+cuda-python probing the driver. With PART and PARTS, it makes only every PARTS-th call.
 """
 
 import sys
