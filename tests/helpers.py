@@ -28,7 +28,7 @@ def on(device, value):
         return value
     import cupy
 
-    return cupy.asarray(value.view(f"u{value.itemsize}"), order="C").view(value.dtype)
+    return cupy.asarray(value.view("u2") if value.itemsize == 2 else value, order="C").view(value.dtype)
 
 
 def draw(device, op, arguments=(), /, **options):

@@ -13,6 +13,7 @@ from opreg import COO, CSR
 from tests.helpers import host, on
 from tests.row_records import logits
 
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 SIZES = st.integers(1, 5)
 SEEDS = st.integers(0, 2**32)
 with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
