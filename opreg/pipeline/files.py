@@ -53,7 +53,7 @@ def to_host(array: Any) -> HostArray:
     """A NumPy or CuPy result as a NumPy array."""
     if isinstance(array, np.ndarray | np.generic):
         return np.asarray(array)
-    host: HostArray = array.view(f"u{array.itemsize}").get().view(array.dtype)
+    host: HostArray = (array.view("u2") if array.itemsize == 2 else array).get().view(array.dtype)
     return host
 
 
