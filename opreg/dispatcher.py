@@ -3,17 +3,18 @@
 import contextlib
 import contextvars
 import functools
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from opreg.arguments import admit, freeze, resolve_device
-from opreg.errors import KernelNotFound, SpecError
+from opreg.errors import KernelNotFound, SpecError, Traced
 from opreg.frameworks import framework_of, signature_by_type
 from opreg.frameworks.base import Framework
 from opreg.generator import Generator, default_generator
-from opreg.key import Key
+from opreg.key import Key, Words
 from opreg.loading import loaded_registry
-from opreg.plan import Plan
+from opreg.plan import Capturing, Plan
 from opreg.planning import make_plan
 from opreg.registry import registry
 from opreg.sparse.calls import invoke_structured, is_structured
@@ -35,10 +36,20 @@ def use_backend(name: str) -> Iterator[None]:
         _preferred.reset(token)
 
 
+def _under_dynamo() -> bool:
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
 def dispatch(op: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call an op by name. `dispatch("gamma", 2.0, size=8)` is `gamma(2.0, size=8)`."""
-    positional, inputs = _parameters(op)
-    if len(args) == len(inputs) and positional is None and (not kwargs or inputs.keys().isdisjoint(kwargs)):
+    if _under_dynamo():
+        from opreg.training.torch_compile import traced_parameters
+
+        positional, pairs = traced_parameters(op)
+        inputs = dict(pairs)
+    else:
+        positional, inputs = parameters(op)
+    if len(args) == len(inputs) and positional is None and (not kwargs or inputs.keys().isdisjoint(kwargs.keys())):
         return invoke(op, args, kwargs)
     names = tuple(inputs) if positional is None else positional
     if len(args) > len(names):
@@ -51,13 +62,17 @@ def dispatch(op: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @functools.cache
-def _parameters(op: str) -> tuple[tuple[str, ...] | None, dict[str, float | None]]:
+def parameters(op: str) -> tuple[tuple[str, ...] | None, dict[str, float | None]]:
     spec = loaded_registry().spec(op)
     return spec.positional, {name: declared.default for name, declared in spec.inputs().items()}
 
 
 def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
     """Call an op with all of its tensor inputs, in the spec's order. It takes over the dict of other arguments."""
+    if _under_dynamo():
+        from opreg.training.torch_compile import traced_invoke
+
+        return traced_invoke(op, inputs, options)
     try:
         rng = options.pop("rng", None)
         values, out = [*inputs], None
@@ -72,7 +87,7 @@ def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
             if any(map(is_structured, inputs)):
                 return invoke_structured(invoke, op, inputs, options if rng is None else {**options, "rng": rng})
             # Lists, other numbers, other producers, a type's first call, and errors, which need the argument's name.
-            admitted = [admit(name, value) for name, value in zip(_parameters(op)[1], inputs, strict=True)]
+            admitted = [admit(name, value) for name, value in zip(parameters(op)[1], inputs, strict=True)]
             values, signature[3:] = [each[0] for each in admitted], [each[2] for each in admitted]
         if rng is not None and type(rng) is not Generator:
             rng = _admit_rng(rng, values, signature)
@@ -87,11 +102,33 @@ def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
         if plan is None:
             plan = _find_plan(op, inputs, options, rng, signature)
         return plan.run(values, _DEFAULT_GENERATOR if rng is None else rng, out)
+    except Traced:
+        return _invoke_in_jax(op, inputs, {**options, "rng": rng})
+    except Capturing:
+        return invoke(op, inputs, {**options, "rng": rng, "check": False})
     except (SpecError, KernelNotFound) as error:
-        # A call with a sparse array has named the op already, or its variant.
-        if not str(error).startswith((f"{op}: ", f"{op}_")):
-            error.args = (f"{op}: {error}",)
+        _name_the_op(op, error)
         raise
+
+
+def _name_the_op(op: str, error: Exception) -> None:
+    # A call with a sparse array has named the op already, or its variant.
+    if not str(error).startswith((f"{op}: ", f"{op}_")):
+        error.args = (f"{op}: {error}",)
+
+
+def _invoke_in_jax(op: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    from opreg.training.jax_tracing import traced_invoke
+
+    try:
+        return traced_invoke(op, inputs, options)
+    except SpecError as error:
+        _name_the_op(op, error)
+        raise error from None
+
+
+def _is_jax_array(value: object) -> bool:
+    return "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array)
 
 
 def _admit_rng(rng: Any, values: list[Any], signature: list[Any]) -> Generator | Key:
@@ -99,6 +136,8 @@ def _admit_rng(rng: Any, values: list[Any], signature: list[Any]) -> Generator |
         return rng
     if type(rng) is int and 0 <= rng < 2**64:
         return Key._at(rng, 0)
+    if isinstance(rng.seed, Words) if isinstance(rng, Key) else _is_jax_array(rng):
+        raise Traced
     if not isinstance(rng, Key):
         if not hasattr(rng, "__index__") or hasattr(rng, "__dlpack__"):
             raise SpecError(
@@ -147,6 +186,10 @@ def _find_plan(op: str, inputs: Sequence[Any], options: dict[str, Any], rng: obj
     plan: Plan | None = plans.get(key)
     if plan is None:
         plan = make_plan(op, inputs, options, rng, _preferred.get())
+        if plan.wanted:
+            from opreg.training.torch_autograd import recording
+
+            plan.run = recording(plan.run, plan.call.args, plan.wanted, plan.call.check, invoke)
         if len(plans) >= MAX_PLANS:
             plans.clear()
         if key is not None:

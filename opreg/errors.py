@@ -21,6 +21,10 @@ class Unordered(DomainError):
     """A sparse array's coordinates are not in row-major order, and so may repeat."""
 
 
+class Traced(Exception):
+    """Tells the dispatcher that a call is for JAX to handle. Callers never see it."""
+
+
 class KernelNotFound(OpregError):
     """No usable kernel exists for an op, backend and dtype."""
 

@@ -10,6 +10,7 @@ from typing import Any
 from opreg.arithmetic.philox import OFFSETS_PER_CALL, WORDS_PER_BLOCK
 from opreg.errors import SpecError
 from opreg.key import Key, as_uint64
+from opreg.replays import refuse_replays
 from opreg.streams import CHILD_PROCESS, SPAWNED, STREAM_VERSION
 from opreg.wording import brief
 
@@ -49,6 +50,7 @@ class Generator:
         return self._reserve(-(-as_uint64(n, "n") // WORDS_PER_BLOCK) * WORDS_PER_BLOCK)
 
     def _reserve(self, words: int = OFFSETS_PER_CALL) -> tuple[int, int]:
+        refuse_replays()
         with self._lock:
             offset = self._offset
             if (after := offset + words) >= 2**64:

@@ -25,6 +25,8 @@ class Backend:
     current_device: Callable[[], int] = lambda: 0
     """The device that `device="cuda"`, with no index, means."""
     device_count: Callable[[], int] = lambda: 1
+    is_capturing: Callable[[int], bool] = lambda stream: False
+    """Whether work on this stream is being recorded in a graph."""
 
 
 def hookimpl(function: F) -> F:

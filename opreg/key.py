@@ -2,6 +2,7 @@
 
 import hashlib
 import operator
+import sys
 from typing import Any, Self
 
 import numpy as np
@@ -31,6 +32,19 @@ def _number_or_tensor(value: Any, what: str) -> Any:
     return value if hasattr(value, "__dlpack__") else as_uint64(value, what)
 
 
+class Words:
+    """Stands for a Key's seed while JAX traces it. `leaf` is the pytree's."""
+
+    def __init__(self, leaf: Any) -> None:
+        self.leaf = leaf
+
+
+def _introduce_to_jax() -> None:
+    """A Key must be a registered pytree before it is passed to jax.jit, and opreg never imports JAX first."""
+    if "jax.numpy" in sys.modules and "opreg.training.jax_keys" not in sys.modules:
+        import opreg.training.jax_keys  # noqa: F401
+
+
 class Key:
     """A fixed place in a random stream: a call with the same Key gives the same numbers.
 
@@ -45,9 +59,11 @@ class Key:
 
     def __init__(self, seed: Any) -> None:
         self._seed, self._offset, self._calls = _number_or_tensor(seed, "a seed"), 0, 0
+        _introduce_to_jax()
 
     @classmethod
     def _at(cls, seed: Any, offset: int, calls: Any = 0) -> Self:
+        _introduce_to_jax()
         key = cls.__new__(cls)
         key._seed, key._offset, key._calls = seed, offset, calls
         return key

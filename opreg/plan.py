@@ -9,6 +9,7 @@ from opreg.errors import SpecError
 from opreg.frameworks.base import Allocator, Framework
 from opreg.generator import Generator
 from opreg.key import Key
+from opreg.replays import frozen
 from opreg.tensor import Device, Tensor
 
 View = Callable[[Any], Tensor]
@@ -16,6 +17,10 @@ Out = tuple[Any, Any, Framework] | None
 """The `out=` tensor as passed and as admitted, and its adapter."""
 Run = Callable[[list[Any], Generator | Key, Out], Any]
 """Takes over a list of the inputs, followed by a tensor Key's seed and calls."""
+
+
+class Capturing(Exception):
+    """A check would wait, which a stream that is being captured cannot do. The call has not started."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +32,7 @@ class StreamOrder:
     others: tuple[Framework, ...]
     must_wait: bool
     synchronize: Callable[[Device, int], None]
+    is_capturing: Callable[[int], bool]
 
     def launch(self, kernel: Kernel, ctx: Context, operands: list[Any]) -> None:
         ctx.stream = stream = self.own.stream(self.device)
@@ -55,6 +61,7 @@ class Plan:
         publishers: list[Callable[[Any], Any] | None],
         order: StreamOrder | None,
         kernel: Kernel,
+        wanted: list[str],
     ) -> None:
         self.call, self.kernel, self.order = call, kernel, order
         self.check_numbers, self.views, self.view_out = check_numbers, views, view_out
@@ -63,6 +70,25 @@ class Plan:
         self.key_has_tensors = call.key != (None, None)
         usual = publishers == [None] and not self.key_has_tensors
         self.run: Run = self._shortcut() if usual else self._run
+        if order is not None and (call.check or call.args.random):
+            self.run = self._minding_capture(self.run, order)
+        self.wanted = wanted
+        """The inputs that need gradients."""
+
+    def _minding_capture(self, run: Run, order: StreamOrder) -> Run:
+        current, device, is_capturing = order.own.stream, order.device, order.is_capturing
+        random, check = self.call.args.random, self.call.check
+
+        def mindful(values: list[Any], rng: Generator | Key, out: Out) -> Any:
+            # The default stream cannot be captured.
+            if (stream := current(device)) and is_capturing(stream):
+                if random and not isinstance(rng, Key):
+                    raise frozen("a CUDA graph would replay the same draw", "a tensor that the graph increments")
+                if check:
+                    raise Capturing
+            return run(values, rng, out)
+
+        return mindful
 
     def _shortcut(self) -> Run:
         """`_run` for the usual call, in which the overhead matters most: one new result, and a Key of numbers."""

@@ -12,6 +12,7 @@ from opreg.errors import SpecError
 from opreg.frameworks.base import Framework
 from opreg.frameworks.foreign import default_framework
 from opreg.frameworks.literals import LITERALS
+from opreg.hooks import Backend
 from opreg.key import Key
 from opreg.loading import loaded_registry
 from opreg.placement import Placement, place
@@ -32,6 +33,7 @@ def make_plan(op: str, values: Sequence[Any], options: Mapping[str, Any], rng: o
     device = placement.device
     registry.backends_for(device.type)
     spec = _validate(spec_type, inputs, options, out, keys, placement)
+    wanted = _wanted_gradients(spec, inputs, out, placement)
     backend, entry = registry.select(op, spec.key_dtype(), device, _option(options, "backend", str, None), preferred)
     if keys and not entry.tensor_keys:
         raise SpecError(f"rng: the {backend.name} kernel takes a Key of plain numbers only, not of tensors")
@@ -58,8 +60,9 @@ def make_plan(op: str, values: Sequence[Any], options: Mapping[str, Any], rng: o
         view_out=_view(out, outputs[0], framework) if out else None,
         allocators=[] if out else [framework.allocator(layout) for layout in outputs],
         publishers=[] if out else [framework.publisher(placement.example, layout) for layout in outputs],
-        order=_stream_order(device, framework, [*inputs, *keys], backend.synchronize),
+        order=_stream_order(device, framework, [*inputs, *keys], backend),
         kernel=entry.specialize(call),
+        wanted=wanted,
     )
 
 
@@ -70,11 +73,15 @@ def _option(options: Mapping[str, Any], name: str, kind: type, default: Any) -> 
     return value
 
 
-def _key_arguments(spec: type[OpSpec], rng: object, options: Mapping[str, Any]) -> list[Argument]:
+def require_key(spec: type[OpSpec], rng: object) -> None:
     if rng is not None and not spec.random:
         raise SpecError("rng: this op draws no random numbers; leave rng= out")
     if spec.replays and not isinstance(rng, Key):
         raise SpecError("rng: pass the Key or the seed of the forward call; Generator.key() gives one for both to use")
+
+
+def _key_arguments(spec: type[OpSpec], rng: object, options: Mapping[str, Any]) -> list[Argument]:
+    require_key(spec, rng)
     if rng is None and options.get("region") is not None:
         raise SpecError("region: the parts of one draw must share a key; pass rng= a Key, a seed or a Generator")
     if not isinstance(rng, Key) or rng.is_plain:
@@ -84,6 +91,17 @@ def _key_arguments(spec: type[OpSpec], rng: object, options: Mapping[str, Any]) 
         if key.layout.dtype not in INTEGERS:
             raise SpecError(f"rng: {key.name} must hold integers, got {key.layout.dtype}")
     return keys
+
+
+def narrowed(spec: OpSpec) -> OpSpec:
+    """For JAX with no 64-bit types."""
+    spec = spec.narrow()
+    for output in spec.outputs():
+        if output.dtype.digits > 32:
+            raise SpecError(
+                f"JAX would narrow the {output.dtype} result; turn on jax_enable_x64, or pass a 32-bit dtype="
+            )
+    return spec
 
 
 def _validate(
@@ -100,12 +118,7 @@ def _validate(
     key_shapes: list[Shape] = [key.layout.shape for key in keys]
     spec = spec.adapt(given, max(key_shapes, key=len, default=()))
     if placement.framework is not None and not placement.framework.has_64_bits():
-        spec = spec.narrow()
-        for output in spec.outputs():
-            if output.dtype.digits > 32:
-                raise SpecError(
-                    f"JAX would narrow the {output.dtype} result; turn on jax_enable_x64, or pass a 32-bit dtype="
-                )
+        spec = narrowed(spec)
     outputs = spec.outputs()
     for key in keys:
         if key.layout.shape != outputs[0].shape[: len(key.layout.shape)]:
@@ -113,9 +126,6 @@ def _validate(
                 f"rng: {key.name} has shape {key.layout.shape}, which must match the leading axes of the result's "
                 f"shape {outputs[0].shape}"
             )
-    for argument in inputs:
-        if spec.differentiable and argument.framework and argument.framework.needs_gradient(argument.example):
-            raise SpecError(f"{argument.name}: needs a gradient, which the result would not carry; detach it first")
     if out and outputs != (given,):
         expected = " and ".join(f"{o.dtype} {o.shape}" for o in outputs)
         raise SpecError(f"out: expected {expected}, got {out.layout.dtype} {out.layout.shape}")
@@ -124,6 +134,18 @@ def _validate(
             f"out: its elements overlap, with strides {out.layout.strides}; pass a tensor that is not broadcast"
         )
     return spec
+
+
+def _wanted_gradients(
+    spec: OpSpec, inputs: Sequence[Argument], out: Argument | None, placement: Placement
+) -> list[str]:
+    wanted = [a for a in inputs if spec.differentiable and a.framework and a.framework.needs_gradient(a.example)]
+    for argument in wanted:
+        spec.require_gradient(argument.name)
+        if out or argument.framework is not placement.framework:
+            problem = "out= cannot carry; leave that out" if out else "the result cannot carry; pass torch tensors only"
+            raise SpecError(f"{argument.name}: needs a gradient, which {problem}")
+    return [argument.name for argument in wanted]
 
 
 def _layout_on(device: Device, argument: Argument) -> Layout:
@@ -183,10 +205,10 @@ def _scratch(framework: Framework) -> Callable[[Layout], Callable[[], Tensor]]:
 
 
 def _stream_order(
-    device: Device, framework: Framework, arguments: Sequence[Argument], synchronize: Callable[[Device, int], None]
+    device: Device, framework: Framework, arguments: Sequence[Argument], backend: Backend
 ) -> StreamOrder | None:
     if device.type != "cuda":
         return None
     others = {a.framework for a in arguments if a.framework and not a.literal} - {framework}
     must_wait = not all(each.stream_ordered for each in (framework, *others))
-    return StreamOrder(device, framework, tuple(others), must_wait, synchronize)
+    return StreamOrder(device, framework, tuple(others), must_wait, backend.synchronize, backend.is_capturing)

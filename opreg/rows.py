@@ -64,13 +64,17 @@ class RowOp(Parametric):
         shape = without(self.source.shape, self.class_axis)
         return Batch(shape, (0,) * len(shape), shape)
 
+    def with_classes(self, batch: Shape) -> Shape:
+        before = len(batch) + 1 + self.class_axis
+        return (*batch[:before], self.width, *batch[before:]) if self.source.shape else ()
+
     def checked_batch(self) -> Shape:
         """The shape of the batch, once the inputs are known to fit it."""
         (first, source), shape = next(iter(self.rows().items())), self.batch().shape
         if self.width > MAX_CLASSES:
             raise SpecError(f"{first}: a row holds at most 2^31 - 1 classes, got {self.width}")
         for name, operand in self.rows().items():
-            if operand.shape != source.shape:
+            if operand.shape not in (source.shape, self.with_classes(shape)):
                 raise SpecError(f"{name}: expected the shape of {first}, {source.shape}, got {operand.shape}")
         if broadcast((without(source.shape, self.class_axis), shape)) != shape:
             raise SpecError(f"{first}: the rows of shape {source.shape} do not broadcast to the batch shape {shape}")
@@ -78,6 +82,9 @@ class RowOp(Parametric):
             if broadcast((operand.shape, shape)) != shape:
                 raise SpecError(f"{name}: expected a number, or one for each row in shape {shape}; got {operand.shape}")
         return shape
+
+    def lost_axis(self, name: str) -> int | None:
+        return self.class_axis if name in self.settings() and self.source.shape else None
 
     def row_complaint(self, row: Any) -> str | None:
         """What is wrong with a row that a kernel refused, given as a float64 array."""

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 from math import inf
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 from opreg.draws import Draw
 from opreg.dtypes import FLOATS, INT32, INT64, NUMBERS, DType, promote
 from opreg.errors import PluginError, SpecError
 from opreg.laws import MAX_PARAMETERS, Law
 from opreg.parameters import Parametric
-from opreg.spec import OpSpec, Output
+from opreg.spec import Input, Operand, OpSpec, Output
 from opreg.tensor import Shape, broadcast
 
 
@@ -92,3 +92,10 @@ class CountSampler(Sampler):
 
     def narrow(self) -> Self:
         return self.with_defaults(dtype=INT32)
+
+
+class Replay(Sampler):
+    """A sampler's gradient op. Set its `stream` to that sampler's, and it sees the same words again."""
+
+    replays = True
+    grad: Annotated[Operand, Input(by_value=True)]

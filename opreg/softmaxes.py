@@ -87,5 +87,4 @@ class SoftmaxLike(RealValued, RowOp):
         batch = self.checked_batch()
         if not self.source.shape and batch:
             raise SpecError("a 0-d input has no axis of classes, and so makes no batch; give it one with reshape(1)")
-        before = len(batch) + 1 + self.class_axis
-        return Output(self.result_dtype, (*batch[:before], self.width, *batch[before:]) if self.source.shape else ())
+        return Output(self.result_dtype, self.with_classes(batch))

@@ -90,10 +90,23 @@ class OpSpec(BaseModel):
     """It repeats another call's draw, as a gradient op does, so its `rng=` must be that call's Key or seed."""
     differentiable: ClassVar[bool] = True
     """False for a discrete result, which may drop its inputs' gradients without complaint."""
+    gradients: ClassVar[Mapping[str, str | None]] = {}
+    """For each input that has one, the op that gives its gradient; or None where that is the result's own.
+
+    That op's inputs are `grad`, and any of `output` and this op's inputs. It gets the attributes that the two share.
+    """
 
     def infer(self) -> Output | tuple[Output, ...]:
         """The shape rule. It raises SpecError where the arguments do not fit together."""
         raise NotImplementedError(f"{type(self).__name__} must define infer()")
+
+    def lost_axis(self, name: str) -> int | None:
+        """An axis of this input's gradient op's result that the input lacks, besides those of broadcasting."""
+        return None
+
+    def require_gradient(self, name: str) -> None:
+        if name not in self.gradients:
+            raise SpecError(f"{name}: needs a gradient, which the result would not carry; detach it first")
 
     def number_check(self, numbers: frozenset[str]) -> Callable[[list[Any]], None] | None:
         """A check of the inputs' values, in order, for a call in which the named ones are Python numbers."""

@@ -30,7 +30,7 @@ def registry():
     before = {name: value.copy() for name, value in vars(registry).items() if isinstance(value, dict)}
     yield registry
     vars(registry).update(before, plans={})
-    opreg.dispatcher._parameters.cache_clear()
+    opreg.dispatcher.parameters.cache_clear()
 
 
 @pytest.fixture

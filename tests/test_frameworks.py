@@ -194,18 +194,16 @@ def test_gradients_are_never_dropped_silently():
     with torch.no_grad():
         assert opreg.gamma(alpha).shape == (3,)
         assert opreg.uniform(1, 2, out=alpha) is alpha
-    with pytest.raises(opreg.SpecError, match="alpha: needs a gradient"):
-        opreg.gamma(alpha)
+    with pytest.raises(opreg.SpecError, match="grad: needs a gradient"):
+        opreg.softmax_grad(alpha, alpha)
     with pytest.raises(opreg.SpecError, match="out: needs gradients"):
         opreg.normal(out=alpha)
     assert not opreg.poisson(alpha).requires_grad
-    with pytest.raises(opreg.SpecError, match="traced JAX value"):
-        jax.grad(lambda alpha: opreg.gamma(alpha).sum())(1.0)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_forward_mode_gradients_are_not_dropped_either():
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(opreg.SpecError, match="needs a gradient"):
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
         opreg.gamma(torch.autograd.forward_ad.make_dual(torch.ones(3), torch.ones(3)))
 
 

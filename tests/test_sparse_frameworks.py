@@ -98,15 +98,6 @@ def test_torch_duplicates_on_a_side_stream(device, dtype):
         assert (result.is_coalesced(), result.values().tolist(), result.dtype) == (True, [0.5, 0.5], dtype)
 
 
-@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr], ids=str)
-def test_torch_gradients_are_not_dropped_silently(layout):
-    x = torch.eye(2).to_sparse(layout=layout).requires_grad_()
-    with pytest.raises(opreg.SpecError, match="needs a gradient"):
-        opreg.softmax(x)
-    with torch.no_grad():
-        assert opreg.softmax(x).values().tolist() == [1, 1]
-
-
 @each_axis
 @pytest.mark.parametrize("kind", [BCOO, BCSR])
 @pytest.mark.parametrize("form", ["plain", "padded", "batched"])

@@ -7,7 +7,7 @@ import jax
 
 from opreg import dlpack
 from opreg.dtypes import as_dtype
-from opreg.errors import SpecError
+from opreg.errors import SpecError, Traced
 from opreg.frameworks.base import Allocator, Framework
 from opreg.frameworks.foreign import layout_of
 from opreg.frameworks.numpy import aligned_allocator
@@ -32,7 +32,7 @@ class Jax(Framework):
 
     def signature(self, array: Any) -> object:
         if isinstance(array, jax.core.Tracer):
-            raise SpecError("got a traced JAX value; call opreg outside jax.jit, grad and vmap, and pass the result in")
+            raise Traced
         return array.dtype, array.shape, array.format, self.has_64_bits()
 
     def layout(self, array: Any) -> Layout:

@@ -1,17 +1,19 @@
 """The beta distribution, as X / (X + Y) of two gamma variates."""
 
-from typing import Annotated, Unpack
+from typing import Annotated, ClassVar, Unpack
 
-from opreg.arithmetic.elementary import exp, times_exp
+from opreg.arithmetic.elementary import exp, log, times_exp
+from opreg.arithmetic.implicit import log_slope
 from opreg.arithmetic.philox import Words
 from opreg.arithmetic.primitives import maximum, minimum, real, select
 from opreg.arithmetic.variates import marsaglia_tsang, normal_pair, shape_suits_single
 from opreg.dispatcher import invoke
 from opreg.draws import Array, DrawOptions
+from opreg.kernels.gamma import boosted
 from opreg.laws import Law, single_where
 from opreg.loading import register_op
 from opreg.parameters import POSITIVE, parameter
-from opreg.samplers import Sampler
+from opreg.samplers import Replay, Sampler
 from opreg.spec import Operand
 
 
@@ -24,11 +26,14 @@ def _log_boost_ratio(a: float, b: float, slack_x: float, slack_y: float) -> floa
     return (log_u - log_v * ratio if a < b else log_u * ratio - log_v) / least
 
 
+def _two_gammas(words: Words, a: float, b: float) -> tuple[tuple[float, float], tuple[float, float]]:
+    normal_x, normal_y = normal_pair(words[0], words[1])
+    return marsaglia_tsang(a, normal_x, words[2]), marsaglia_tsang(b, normal_y, words[3])
+
+
 def _attempt(words: Words, alpha: float, beta: float) -> tuple[bool, float]:
     a, b = real(alpha), real(beta)
-    normal_x, normal_y = normal_pair(words[0], words[1])
-    slack_x, x = marsaglia_tsang(a, normal_x, words[2])
-    slack_y, y = marsaglia_tsang(b, normal_y, words[3])
+    (slack_x, x), (slack_y, y) = _two_gammas(words, a, b)
     # Only the ratio of the two boosts matters, so one variate fades by it and the other never underflows.
     log_ratio = _log_boost_ratio(a, b, slack_x, slack_y)
     x_fades, fade = log_ratio < 0.0, -abs(log_ratio)
@@ -50,11 +55,44 @@ class Beta(Sampler):
     """Beta with shapes alpha and beta."""
 
     name = "beta"
+    gradients: ClassVar = {"alpha": "beta_alpha_grad", "beta": "beta_beta_grad"}
     alpha: Annotated[Operand, parameter(POSITIVE)]
     beta: Annotated[Operand, parameter(POSITIVE)]
 
     def law(self) -> Law:
         return single_where(_suits_single, _attempt, self.result_dtype)
+
+
+@register_op
+class BetaAlphaGrad(Replay):
+    """The gradient of beta's alpha, through its gamma variate."""
+
+    name, stream = "beta_alpha_grad", "beta"
+    of_alpha: ClassVar[bool] = True
+    alpha: Annotated[Operand, parameter(POSITIVE)]
+    beta: Annotated[Operand, parameter(POSITIVE)]
+
+    def law(self) -> Law:
+        slope, first = log_slope(), self.of_alpha
+
+        def attempt(words: Words, grad: float, alpha: float, beta: float) -> tuple[bool, float]:
+            a, b = real(alpha), real(beta)
+            (slack_x, x), (slack_y, y) = _two_gammas(words, a, b)
+            shape = select(first, a, b)
+            own, log_own = boosted(shape, select(first, slack_x, slack_y), select(first, x, y))
+            # z (1 - z) from the odds, which keeps its precision at both ends.
+            odds = exp(-abs(log(x) - log(y) + _log_boost_ratio(a, b, slack_x, slack_y)))
+            change = select(odds > 0.0, odds / ((1.0 + odds) * (1.0 + odds)) * slope(shape, own, log_own), 0.0)
+            return (slack_x < 0.0) & (slack_y < 0.0), real(grad) * select(first, change, -change)
+
+        return single_where(lambda grad, alpha, beta: _suits_single(alpha, beta), attempt, self.result_dtype)
+
+
+@register_op
+class BetaBetaGrad(BetaAlphaGrad):
+    """The gradient of beta's beta."""
+
+    name, of_alpha = "beta_beta_grad", False
 
 
 def beta(alpha: Array, beta: Array, **options: Unpack[DrawOptions]) -> Array:

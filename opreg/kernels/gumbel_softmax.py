@@ -6,9 +6,9 @@ gradient draws the same noise again, and so nothing but the logits has to be kep
 
 from dataclasses import replace
 from math import inf, nan
-from typing import Annotated, Self, Unpack
+from typing import Annotated, ClassVar, Self, Unpack
 
-from opreg.arithmetic.elementary import LARGEST_POWER, rough_exp
+from opreg.arithmetic.elementary import LARGEST_POWER, SMALLEST_NORMAL, log, rough_exp
 from opreg.arithmetic.precision import double
 from opreg.arithmetic.primitives import i32, maximum, minimum, real, select
 from opreg.arithmetic.variates import gumbel
@@ -65,6 +65,11 @@ def _gradient(element: Element, row: Totals) -> float:
     return _unless_spoilt(where_present(element[0] * share, element[1] - row[EXTRA] * share) * row[SCALE], row)
 
 
+def _temperature_term(element: Element, row: Totals) -> float:
+    # A weight's logarithm is its score's distance from the peak, over the temperature.
+    return -_gradient(element, row) * log(maximum(SMALLEST_NORMAL, element[0]))
+
+
 _SCORE = (
     replace(FIND_LARGEST, settles=True),
     Sweep(_perturb, Total.LARGEST, PEAK, lambda piece, row: piece[PEAK], noisy=True),
@@ -87,6 +92,7 @@ _SOFT = RowLaw(
 )
 _HARD = replace(_SOFT, sweeps=(*_SCORE, _FIND_FIRST), result=_one_hot)
 _GRADIENT = replace(_SOFT, sweeps=(*_SCORE, _WEIGH, _PROJECT), result=_gradient)
+_TEMPERATURE_TERMS = replace(_GRADIENT, result=_temperature_term)
 
 
 class _Perturbed(SoftmaxLike, RowDraw):
@@ -109,6 +115,7 @@ class GumbelSoftmax(_Perturbed):
 
     name = "gumbel_softmax"
     positional = ("logits", "temperature", "hard", "axis")
+    gradients: ClassVar = {"logits": "gumbel_softmax_grad", "temperature": "gumbel_softmax_temperature_grad"}
     logits: Annotated[Operand, Input()]
     temperature: Annotated[Operand, parameter(POSITIVE, default=1.0)]
     hard: bool = False
@@ -131,6 +138,16 @@ class GumbelSoftmaxGrad(_Perturbed):
 
     def law(self) -> RowLaw:
         return _GRADIENT
+
+
+@register_op
+class GumbelSoftmaxTemperatureGrad(GumbelSoftmaxGrad):
+    """Terms whose sum along the axis is the gradient of gumbel_softmax's temperature."""
+
+    name = "gumbel_softmax_temperature_grad"
+
+    def law(self) -> RowLaw:
+        return _TEMPERATURE_TERMS
 
 
 def gumbel_softmax(

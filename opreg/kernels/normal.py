@@ -1,7 +1,7 @@
 """The normal distribution."""
 
 import functools
-from typing import Annotated, Unpack
+from typing import Annotated, ClassVar, Unpack
 
 from opreg.arithmetic.primitives import fma, real
 from opreg.arithmetic.variates import normal_pair
@@ -11,7 +11,7 @@ from opreg.dtypes import DType
 from opreg.laws import Direct
 from opreg.loading import register_op
 from opreg.parameters import FINITE, NON_NEGATIVE, parameter
-from opreg.samplers import Sampler
+from opreg.samplers import Replay, Sampler
 from opreg.spec import Domain, Operand
 
 
@@ -32,6 +32,7 @@ class Normal(Sampler):
     """Normal with this mean and standard deviation."""
 
     name = "normal"
+    gradients: ClassVar = {"mean": None, "std": "normal_std_grad"}
     mean: Annotated[Operand, parameter(FINITE, default=0.0)]
     std: Annotated[Operand, parameter(NON_NEGATIVE, default=1.0)]
 
@@ -40,6 +41,16 @@ class Normal(Sampler):
 
     def law(self) -> Direct:
         return Direct(normal_pair, _place)
+
+
+@register_op
+class NormalStdGrad(Replay):
+    """The gradient of normal's std."""
+
+    name, stream = "normal_std_grad", "normal"
+
+    def law(self) -> Direct:
+        return Direct(normal_pair, lambda variate, grad: variate * real(grad))
 
 
 def normal(mean: Array = 0.0, std: Array = 1.0, **options: Unpack[DrawOptions]) -> Array:

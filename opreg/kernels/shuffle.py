@@ -1,6 +1,6 @@
 """Shuffling an axis, and its gradient."""
 
-from typing import Annotated, Self, Unpack
+from typing import Annotated, ClassVar, Self, Unpack
 
 from opreg.dispatcher import invoke
 from opreg.draws import Array, RandomOptions, require_indices
@@ -16,6 +16,7 @@ class Shuffle(Reordering):
 
     name = "shuffle"
     positional = ("x", "axis", "return_indices")
+    gradients: ClassVar = {"x": "shuffle_grad"}
     x: Annotated[Operand, Input(ANY_DTYPE, min_rank=1)]
     return_indices: bool = False
     _index_dtype: DType = INT64

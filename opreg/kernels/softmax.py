@@ -1,7 +1,7 @@
 """Dense softmax and its gradient. -inf means absent: a row with nothing else gives zeros."""
 
 from math import inf, nan
-from typing import Annotated, Unpack
+from typing import Annotated, ClassVar, Unpack
 
 from opreg.arithmetic.elementary import rough_exp
 from opreg.arithmetic.primitives import nan_to_inf, real, select
@@ -69,6 +69,7 @@ class Softmax(SoftmaxLike):
 
     name = "softmax"
     positional = ("x", "axis")
+    gradients: ClassVar = {"x": "softmax_grad"}
     x: Annotated[Operand, Input()]
 
     def law(self) -> RowLaw:

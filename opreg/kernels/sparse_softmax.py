@@ -4,7 +4,7 @@ A peak and a total relative to it can be joined in any grouping (Milakov and Gim
 """
 
 from math import inf, nan
-from typing import Annotated, Unpack
+from typing import Annotated, ClassVar, Unpack
 
 from opreg.arithmetic.elementary import SMALLEST_NORMAL, exp, rough_exp
 from opreg.arithmetic.primitives import fma, maximum, moderate_reciprocal, nan_to_inf, select
@@ -93,6 +93,7 @@ class SegmentSoftmax(OnEdges, _Forward):
 
     name = "segment_softmax"
     positional = ("values",)
+    gradients: ClassVar = {"values": "segment_softmax_grad"}
 
 
 @register_op
@@ -108,6 +109,7 @@ class SoftmaxCsr(OnCsr, _Forward):
     """Softmax over the stored entries of a CSR array."""
 
     name, variant_of, along_dense = "softmax_csr", "softmax", Softmax
+    gradients: ClassVar = {"values": "softmax_csr_grad"}
     positional = ("values", "axis")
 
 
@@ -124,6 +126,7 @@ class SoftmaxCoo(OnCoo, _Forward):
     """Softmax over the stored entries of a COO array."""
 
     name, variant_of, along_dense = "softmax_coo", "softmax", Softmax
+    gradients: ClassVar = {"values": "softmax_coo_grad"}
     positional = ("values", "axis")
 
 

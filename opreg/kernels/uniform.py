@@ -1,7 +1,7 @@
 """The uniform distribution."""
 
 import functools
-from typing import Annotated, Unpack
+from typing import Annotated, ClassVar, Unpack
 
 from opreg.arithmetic.formats import neighbours
 from opreg.arithmetic.primitives import fma, maximum, minimum, real, select
@@ -12,7 +12,7 @@ from opreg.dtypes import DType
 from opreg.laws import Direct
 from opreg.loading import register_op
 from opreg.parameters import FINITE, parameter
-from opreg.samplers import Sampler
+from opreg.samplers import Replay, Sampler
 from opreg.spec import Domain, Operand
 
 
@@ -40,6 +40,7 @@ class Uniform(Sampler):
     """Uniform on [low, high)."""
 
     name = "uniform"
+    gradients: ClassVar = {"low": "uniform_low_grad", "high": "uniform_high_grad"}
     low: Annotated[Operand, parameter(FINITE, default=0.0)]
     high: Annotated[Operand, parameter(FINITE, default=1.0)]
 
@@ -57,6 +58,26 @@ class Uniform(Sampler):
             return minimum(maximum(value, first), last)
 
         return Direct(_pair, place)
+
+
+@register_op
+class UniformLowGrad(Replay):
+    """The gradient of uniform's low."""
+
+    name, stream = "uniform_low_grad", "uniform"
+
+    def law(self) -> Direct:
+        return Direct(_pair, lambda variate, grad: fma(variate, -0.5, 1.0) * real(grad))
+
+
+@register_op
+class UniformHighGrad(Replay):
+    """The gradient of uniform's high."""
+
+    name, stream = "uniform_high_grad", "uniform"
+
+    def law(self) -> Direct:
+        return Direct(_pair, lambda variate, grad: 0.5 * variate * real(grad))
 
 
 def uniform(low: Array = 0.0, high: Array = 1.0, **options: Unpack[DrawOptions]) -> Array:

@@ -94,8 +94,9 @@ def _from_scipy(x: Any, xp: Any) -> Unpacked:
 def _from_torch(x: Any) -> Unpacked:
     torch, shape = sys.modules["torch"], tuple(x.shape)
     if x.layout is torch.sparse_coo:
-        # Unlike values(), this works before coalescing; but it hides that a gradient is needed.
-        values = x._values().detach().requires_grad_() if x.requires_grad else x._values()
+        # _values() works before coalescing, but carries no gradient.
+        x = x.coalesce() if x.requires_grad else x
+        values = x.values() if x.requires_grad else x._values()
         return Unpacked(
             COO(x._indices(), values, shape, distinct=x.is_coalesced()),
             lambda y, ordered: torch.sparse_coo_tensor(
@@ -124,8 +125,7 @@ def _from_jax(x: Any) -> Unpacked:
     if not isinstance(x, sparse.BCOO | sparse.BCSR):
         raise SpecError(f"expected a BCOO or BCSR array, got {type(x).__name__}; convert it")
     if isinstance(x.data, sys.modules["jax"].core.Tracer):
-        # Passing the tracer on gets it the usual refusal.
-        return Unpacked(COO(x.indices, x.data, x.shape), lambda y, ordered: y)
+        raise SpecError("a traced array's padding cannot be found; pass an opreg.COO or CSR of its parts")
     if isinstance(x, sparse.BCOO):
         return _from_bcoo(x)
     if x.n_batch == 0 and int(x.indptr[-1]) >= x.nse:

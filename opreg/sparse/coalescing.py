@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from opreg.errors import SpecError
 from opreg.sparse import patterns
 from opreg.sparse.containers import COO, CSR
 from opreg.sparse.workbench import workbench
@@ -27,6 +28,9 @@ def coalesce(array: CSR | COO, values: Sequence[Any]) -> tuple[CSR | COO, Sequen
             return array, values
 
         def summed(name: str) -> Any:
+            argument = bench.arguments[name]
+            if argument.framework and argument.framework.needs_gradient(argument.example):
+                raise SpecError("values: needs a gradient, which a sum of duplicates would not carry; sum them first")
             given = bench.borrow(name)
             terms = given.reshape(len(keys), *dense)[order]
             terms = terms.astype("float64") if bench.arguments[name].layout.dtype.kind == "float" else terms

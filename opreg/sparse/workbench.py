@@ -7,6 +7,7 @@ from typing import Any
 
 from opreg.arguments import Argument
 from opreg.dtypes import as_dtype
+from opreg.errors import SpecError, Traced
 from opreg.frameworks.arrays import array_library
 from opreg.loading import loaded_registry
 from opreg.placement import place
@@ -43,7 +44,12 @@ class Workbench:
 @contextlib.contextmanager
 def workbench(**values: Any) -> Iterator[Workbench]:
     """On a GPU it waits for the tensors' streams first, and for its own work at the end."""
-    arguments = {name: Argument.describe(name, value) for name, value in values.items()}
+    try:
+        arguments = {name: Argument.describe(name, value) for name, value in values.items()}
+    except Traced:
+        raise SpecError(
+            "JAX is tracing a structure that must be sorted or compared; do that outside the trace"
+        ) from None
     device = place(list(arguments.values()), [], None, None).device
     backend = loaded_registry().backends_for(device.type)[0]
     require_available(backend)

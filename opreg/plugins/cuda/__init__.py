@@ -15,7 +15,7 @@ INSTALL = "install opreg's `cuda13` extra, or `cuda12` for a CUDA 12 driver: pip
 
 @hookimpl
 def opreg_backends() -> list[Backend]:
-    return [Backend("cuda", "cuda", _why_unavailable, _synchronize, _current_device, _device_count)]
+    return [Backend("cuda", "cuda", _why_unavailable, _synchronize, _current_device, _device_count, _is_capturing)]
 
 
 @hookimpl
@@ -40,6 +40,12 @@ def _synchronize(device: Device, stream: int) -> None:
 
     with cupy.cuda.Device(device.id):
         cupy.cuda.runtime.streamSynchronize(stream)
+
+
+def _is_capturing(stream: int) -> bool:
+    import cupy
+
+    return bool(cupy.cuda.runtime.streamIsCapturing(stream))
 
 
 def _current_device() -> int:

@@ -50,7 +50,8 @@ def group_shift(dtype: DType) -> int:
 def build_program(spec: Sampler, access: tuple[Access, ...]) -> Program:
     dtype, law, arity = access[OUT].dtype, spec.law(), len(spec.inputs())
     counts = isinstance(spec, CountSampler)
-    encode = formats.encoder(dtype)
+    # Only a gradient can be NaN.
+    encode = formats.encoder(dtype, nan=spec.replays)
     invalid = formats.NAN_BITS[dtype] if dtype.kind == "float" and not counts else encode(-1)
     common = access, key_reader(access), _parameter_reader(spec, access), _validity(spec, access)
     if isinstance(law, Direct):
