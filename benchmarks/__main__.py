@@ -1,7 +1,7 @@
 import argparse
 import re
 
-from benchmarks import cases, overheads, rows, sparse, table
+from benchmarks import cases, overheads, rows, sparse, table, training
 from benchmarks.peers import PEERS
 
 CASES = {
@@ -11,6 +11,7 @@ CASES = {
     "widths": rows.widths,
     "sparse": sparse.headline,
     "graphs": sparse.graphs,
+    "training": training.headline,
 }
 TABLES = (*CASES, "overheads")
 
@@ -25,8 +26,7 @@ def main():
         "--frameworks",
         nargs="+",
         choices=("NumPy", "CuPy", "torch", "JAX"),
-        default=("NumPy", "CuPy", "torch"),
-        help="whose tensors opreg is timed with",
+        help="whose tensors opreg is timed with; by default all but JAX, or for training torch and JAX",
     )
     options = parser.parse_args()
     for name in options.tables:
@@ -34,7 +34,8 @@ def main():
             overheads.report(options.device)
         else:
             chosen = [case for case in CASES[name](options.device) if re.search(options.only, case.label)]
-            table.report(chosen, options.device, options.peers, options.frameworks)
+            frameworks = ("torch", "JAX") if name == "training" else ("NumPy", "CuPy", "torch")
+            table.report(chosen, options.device, options.peers, options.frameworks or frameworks)
         print()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import opreg
 
-ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int64": 8}
+ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int64": 8, "bool": 1}
 # Where a row names no goal. A row also meets it by reaching this share of the memory ceiling.
 DEFAULT_GOAL, CEILING_GOAL = 2.0, 0.85
 
@@ -66,7 +66,7 @@ class Case:
         arguments, options = self.arguments(host.convert), {"rng": opreg.Generator(0), **self.options}
         if not self.has_tensors or self.input_shape != self.shape:
             options["size"] = self.shape
-        if self.dtype not in ("float32", "int64"):
+        if self.dtype not in ("float32", "int64", "bool"):
             options["dtype"] = self.dtype
         if not self.has_tensors and host.name != "NumPy":
             options["like"] = host.convert(np.zeros(1))
@@ -141,4 +141,6 @@ def wide(device):
         Case("poisson", table, "int64", ("rate",), layout="column"),
         Case("binomial", many, "int64", (10, 0.3)),
         Case("binomial", many, "int64", (100_000, 0.3)),
+        Case("integers", many, "int64", (0, 1000)),
+        Case("bernoulli", many, "bool", ("prob",)),
     ]

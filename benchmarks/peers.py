@@ -30,6 +30,8 @@ class NumPy:
         standard = {"uniform": rng.random, "normal": rng.standard_normal}.get(case.op)
         if standard:
             return _affine(functools.partial(standard, size, case.dtype), arguments)
+        if case.op == "bernoulli":
+            return lambda: rng.random(size, "float32") < arguments[0]
         if case.op == "gamma":
             return functools.partial(rng.standard_gamma, *arguments, size, case.dtype)
         return functools.partial(getattr(rng, case.op), *arguments, size)
@@ -52,7 +54,7 @@ class Mkl(NumPy):
         arguments = case.arguments(self.convert)
         if case.op == "normal":
             return _affine(functools.partial(self.rng.standard_normal, case.shape), arguments)
-        return functools.partial(getattr(self.rng, case.op), *arguments, size=case.shape)
+        return functools.partial(getattr(self.rng, case.op.replace("integers", "randint")), *arguments, size=case.shape)
 
 
 class CuPy(NumPy):
@@ -72,9 +74,14 @@ class CuPy(NumPy):
         if case.dtype.endswith("16"):
             return None
         arguments = case.arguments(self.convert)
-        name = {"uniform": "random_sample", "normal": "standard_normal", "gamma": "standard_gamma"}.get(
-            case.op, case.op
-        )
+        if case.op == "bernoulli":
+            return lambda: self.rng.random_sample(case.shape, "float32") < arguments[0]
+        name = {
+            "integers": "randint",
+            "uniform": "random_sample",
+            "normal": "standard_normal",
+            "gamma": "standard_gamma",
+        }.get(case.op, case.op)
         draw = functools.partial(getattr(self.rng, name), size=case.shape, dtype=case.dtype)
         return _affine(draw, arguments) if case.op == "normal" else functools.partial(draw, *arguments)
 
@@ -111,7 +118,9 @@ class Torch:
 
     def prepare(self, case):
         torch = self.torch
-        dtype = getattr(torch, "float32" if case.dtype == "int64" else case.dtype)
+        if case.op == "integers":
+            return functools.partial(torch.randint, *case.parameters, case.shape, device=self.device)
+        dtype = getattr(torch, "float32" if case.dtype in ("int64", "bool") else case.dtype)
         arguments = [self.convert(value).to(dtype).expand(case.shape) for value in case.arguments(self.convert)]
         if not arguments:
             standard = torch.rand if case.op == "uniform" else torch.randn
@@ -153,6 +162,10 @@ class Jax:
 
     def prepare(self, case):
         jax, key = self.jax, self.convert(self.jax.random.key(0))
+        if case.op == "integers":
+            return self.timed(jax.jit(lambda key: jax.random.randint(key, case.shape, *case.parameters, "int32")), key)
+        if case.op == "bernoulli":
+            return self.timed(jax.jit(jax.random.bernoulli), key, *case.arguments(self.convert))
         dtype = {"poisson": "int32", "binomial": "float32"}.get(case.op, case.dtype)
         sampler = functools.partial(getattr(jax.random, case.op), shape=case.shape, dtype=dtype)
         arguments = [self.convert(jax.numpy.asarray(value, "float32")) for value in case.arguments(self.convert)]

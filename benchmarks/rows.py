@@ -126,7 +126,7 @@ def _compiled_torch(case, peer):
     return _torch(case, peer, functools.partial(peer.torch.compile, dynamic=False))
 
 
-def _jax_function(case, jax):
+def jax_function(case, jax):
     options, axis, random, jnp = case.options, case.options.get("axis", -1), jax.random, jax.numpy
     draws = options.get("num_samples", 1)
 
@@ -158,7 +158,7 @@ def _jax_function(case, jax):
 
 def _jax(case, peer):
     # Its permutations are several sorts, and far behind the others'.
-    function = _jax_function(case, peer.jax)
+    function = jax_function(case, peer.jax)
     return function and peer.timed(peer.jax.jit(function), peer.convert(peer.jax.random.key(0)), case.logits(peer))
 
 

@@ -133,23 +133,26 @@ def _numpy(case, peer):
     return (lambda: output * (x - spread(np.add, output * x))) if case.backward else forward
 
 
-def _torch(case, peer, wrap=lambda function: function):
-    ptr, index = case.structure()
-    shape = (len(ptr) - 1, *[case.heads] * (case.heads > 1))
+def torch_functions(case):
+    shape = (len(case.structure()[0]) - 1, *[case.heads] * (case.heads > 1))
 
     def total(terms, index):
         return terms.new_zeros(shape).index_add_(0, index, terms)[index]
 
     def forward(x, index):
         places = index[:, None].expand_as(x) if x.dim() > 1 else index
-        weights = (x - x.new_full(shape, -np.inf).scatter_reduce_(0, places, x, "amax")[index]).exp()
+        weights = (x - x.new_full(shape, -np.inf).scatter_reduce_(0, places, x.detach(), "amax")[index]).exp()
         return weights / total(weights, index)
 
     def backward(grad, output, index):
         return output * (grad - total(output * grad, index))
 
+    return forward, backward
+
+
+def _torch(case, peer, wrap=lambda function: function):
     inputs = [case.values(peer) for _ in range(1 + case.backward)]
-    return functools.partial(wrap(backward if case.backward else forward), *inputs, peer.convert(index))
+    return functools.partial(wrap(torch_functions(case)[case.backward]), *inputs, peer.convert(case.structure()[1]))
 
 
 def _compiled_torch(case, peer):
@@ -157,19 +160,23 @@ def _compiled_torch(case, peer):
     return _torch(case, peer, functools.partial(peer.torch.compile, dynamic=False))
 
 
-def _jax(case, peer):
-    jax, (ptr, index) = peer.jax, case.structure()
+def jax_functions(case, jax):
+    ptr = case.structure()[0]
     options = {"num_segments": len(ptr) - 1, "indices_are_sorted": case.by not in ("unsorted index", "Grouping")}
 
     def forward(x, index):
-        weights = jax.numpy.exp(x - jax.ops.segment_max(x, index, **options)[index])
+        weights = jax.numpy.exp(x - jax.ops.segment_max(jax.lax.stop_gradient(x), index, **options)[index])
         return weights / jax.ops.segment_sum(weights, index, **options)[index]
 
     def backward(grad, output, index):
         return output * (grad - jax.ops.segment_sum(output * grad, index, **options)[index])
 
-    inputs = [case.values(peer) for _ in range(1 + case.backward)]
-    return peer.timed(jax.jit(backward if case.backward else forward), *inputs, peer.convert(index.astype("int32")))
+    return forward, backward
+
+
+def _jax(case, peer):
+    inputs, index = [case.values(peer) for _ in range(1 + case.backward)], case.structure()[1].astype("int32")
+    return peer.timed(peer.jax.jit(jax_functions(case, peer.jax)[case.backward]), *inputs, peer.convert(index))
 
 
 def _entries(device):

@@ -8,10 +8,12 @@ from opreg.errors import DomainError, KernelNotFound, OpregError, PipelineError,
 from opreg.generator import Generator, default_generator, manual_seed
 from opreg.hooks import Backend, hookimpl
 from opreg.kernels import fold_in as _fold_in  # noqa: F401
+from opreg.kernels.bernoulli import bernoulli
 from opreg.kernels.beta import beta
 from opreg.kernels.binomial import binomial
 from opreg.kernels.gamma import gamma
 from opreg.kernels.gumbel_softmax import gumbel_softmax, gumbel_softmax_grad
+from opreg.kernels.integers import integers
 from opreg.kernels.multinomial import multinomial
 from opreg.kernels.normal import normal
 from opreg.kernels.permutation import permutation
@@ -64,6 +66,7 @@ __all__ = [
     "Registry",
     "SpecError",
     "Tensor",
+    "bernoulli",
     "beta",
     "binomial",
     "default_generator",
@@ -73,6 +76,7 @@ __all__ = [
     "gumbel_softmax",
     "gumbel_softmax_grad",
     "hookimpl",
+    "integers",
     "load_pipeline",
     "manual_seed",
     "multinomial",

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any
 
+from opreg.arithmetic.formats import NOT_WHOLE
 from opreg.errors import DomainError
 from opreg.spec import Domain, Input, OpSpec
 from opreg.wording import brief
@@ -22,7 +23,7 @@ def parameter(domain: Domain, *, default: float | None = None, whole: bool = Fal
 def _as_read(value: float, whole: bool) -> float:
     """A Python number as a kernel reads it."""
     if whole:
-        return int(value) if abs(value) < 2**63 and value == int(value) else -1
+        return int(value) if abs(value) < 2**63 and value == int(value) else NOT_WHOLE
     try:
         return float(value)
     except OverflowError:

@@ -113,4 +113,22 @@ BINOMIAL = Record(
     [("count", -1), ("count", 2.5), ("count", nan), ("count", 2**62 + 1), ("prob", nan), ("prob", -0.1), ("prob", 1.5)],
     discrete=True,
 )
-RECORDS = {record.op: record for record in (UNIFORM, NORMAL, GAMMA, BETA, POISSON, BINOMIAL)}
+INTEGERS = Record(
+    "integers",
+    lambda low, high: stats.randint(low, high),
+    {"low": -100, "high": 150},
+    _arguments(("low", "high"), [(0, 2), (-3, 4), (0, 1000), (5, 2**24 + 5), (5, 2**24 + 6), (-(10**9), 10**9)]),
+    {"low": [0, 1, 5], "high": [6, 7, 100]},
+    [("low", 2.5), ("low", nan), ("low", 150), ("high", inf), ("high", -200)],
+    discrete=True,
+)
+BERNOULLI = Record(
+    "bernoulli",
+    lambda prob: stats.bernoulli(prob),
+    {"prob": 0.5},
+    _arguments(("prob",), [(1e-4,), (0.3,), (0.5,), (0.999,)]),
+    {"prob": [0.0, 2.0**-7, 0.25, 0.875, 1.0]},
+    [("prob", nan), ("prob", -0.1), ("prob", 1.5)],
+    discrete=True,
+)
+RECORDS = {record.op: record for record in (UNIFORM, NORMAL, GAMMA, BETA, POISSON, BINOMIAL, INTEGERS, BERNOULLI)}

@@ -25,8 +25,9 @@ def test_a_bad_element_is_located_or_marked(device, threads, op, name, value):
     arguments = {key: np.full(shape, typical) for key, typical in RECORDS[op].typical.items()}
     arguments[name] = arguments[name].astype(np.result_type(arguments[name], value))
     expected = draw(device, op, arguments)
+    marker = False if expected.dtype == bool else -1 if RECORDS[op].discrete else np.nan
     for position in (600, 1000), (301, 8), (301, 7):
-        arguments[name][position], expected[position] = value, -1 if RECORDS[op].discrete else np.nan
+        arguments[name][position], expected[position] = value, marker
     with pytest.raises(opreg.DomainError, match=rf"^{op}: .*{name}.* at position \(301, 7\)") as caught:
         draw(device, op, arguments)
     assert caught.value.position == (301, 7)

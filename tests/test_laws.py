@@ -108,7 +108,7 @@ def test_huge_counts_have_the_right_spread_and_every_low_bit(device, op, argumen
     ("op", "arguments"), [(op, r.typical) for op, r in RECORDS.items()] + [("gamma", {"alpha": 0.3})]
 )
 def test_neighbours_are_independent(device, op, arguments):
-    sample = draw(device, op, arguments, size=(DRAWS // 4, 4))
+    sample = draw(device, op, arguments, size=(DRAWS // 4, 4)).astype("float64")
     bins = np.searchsorted(np.unique(np.quantile(sample, np.linspace(0.1, 0.9, 9))), sample)
     for first, second in [(0, 1), (1, 2), (0, 3)]:
         table = stats.contingency.crosstab(bins[:, first], bins[:, second]).count

@@ -22,6 +22,7 @@ from opreg.arithmetic.primitives import (
 )
 from opreg.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, UINT64, DType
 
+NOT_WHOLE = -(2**63)
 TRUNCATE = {1: i8, 2: i16, 4: i32, 8: i64}
 
 
@@ -79,15 +80,15 @@ def real_decoder(dtype: DType) -> Callable[[int], float]:
 
 
 @double
-def whole_or_minus_one(x: float) -> int:
-    return i64(x if abs(x) < 2.0**63 and floor(x) == x else -1.0)
+def as_whole(x: float) -> int:
+    return i64(x if abs(x) < 2.0**63 and floor(x) == x else -(2.0**63))
 
 
 def whole_decoder(dtype: DType) -> Callable[[int], int]:
-    """From bits to int64. A float that is not a whole number in that range gives -1, and a uint64 wraps."""
+    """From bits to int64. A float that is not a whole number in that range gives NOT_WHOLE, and a uint64 wraps."""
     if dtype.kind == "float":
         as_real = real_decoder(dtype)
-        return double(lambda bits: whole_or_minus_one(as_real(bits)))
+        return double(lambda bits: as_whole(as_real(bits)))
     mask = 2**dtype.digits - 1 if dtype.kind != "int" and dtype is not UINT64 else -1
     return double(lambda bits: i64(bits) & mask)
 

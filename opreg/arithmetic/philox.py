@@ -42,6 +42,11 @@ def derive_seed(entropy: int, value: int, kind: int) -> int:
     return i64(join(words[0], words[1]))
 
 
+def two_words_each(words: Words) -> tuple[int, int, int, int]:
+    """For two neighbours."""
+    return words[0], words[1], words[2], words[3]
+
+
 def narrow_words(first: Words, seed: int, block: int, subsequence: int) -> Words:
     a, b, c, d = philox(seed, block + 1, subsequence)
     return first[0], first[1], first[2], first[3], a, b, c, d

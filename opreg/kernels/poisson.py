@@ -13,7 +13,7 @@ from opreg.arithmetic.counts import (
     spread_of,
     under_hat,
 )
-from opreg.arithmetic.philox import Words
+from opreg.arithmetic.philox import Words, two_words_each
 from opreg.arithmetic.precision import DOUBLE, SINGLE
 from opreg.arithmetic.primitives import f32, floor, i64, real, signed
 from opreg.dispatcher import invoke
@@ -31,10 +31,6 @@ WIDE_RATE = 4096.0
 
 def _one_word_each(words: Words) -> tuple[int, int, int, int]:
     return words[0], words[0], words[1], words[1]
-
-
-def _two_words_each(words: Words) -> tuple[int, int, int, int]:
-    return words[0], words[1], words[2], words[3]
 
 
 def _by_inversion(words: Words, rate: float) -> tuple[bool, int]:
@@ -61,8 +57,8 @@ class Poisson(CountSampler):
     def law(self) -> Law:
         return (
             Regime(_by_inversion, DOUBLE, lambda rate: rate < SMALL_MEAN, _one_word_each),
-            Regime(_by_rejection, SINGLE, lambda rate: rate < WIDE_RATE, _two_words_each),
-            Regime(_by_rejection, DOUBLE, None, _two_words_each),
+            Regime(_by_rejection, SINGLE, lambda rate: rate < WIDE_RATE, two_words_each),
+            Regime(_by_rejection, DOUBLE, None, two_words_each),
         )
 
     def largest_count(self, *numbers: float) -> float:

@@ -8,7 +8,7 @@ from opreg.arithmetic import formats
 from opreg.arithmetic.philox import BLOCKS_PER_CALL, Words, eight_words, wide_pair
 from opreg.arithmetic.precision import DOUBLE, Precision, at, precision_for
 from opreg.arithmetic.primitives import i64, u64
-from opreg.dtypes import DType
+from opreg.dtypes import BOOL, DType
 from opreg.laws import MAX_PARAMETERS, Direct, Regime
 from opreg.plugins.shared.memory import LOAD
 from opreg.plugins.shared.walk import CALLS, FIRST_PARAMETER, OUT, SEED, Access, Mode
@@ -52,7 +52,7 @@ def build_program(spec: Sampler, access: tuple[Access, ...]) -> Program:
     counts = isinstance(spec, CountSampler)
     # Only a gradient can be NaN.
     encode = formats.encoder(dtype, nan=spec.replays)
-    invalid = formats.NAN_BITS[dtype] if dtype.kind == "float" and not counts else encode(-1)
+    invalid = formats.NAN_BITS[dtype] if dtype.kind == "float" and not counts else encode(-(dtype is not BOOL))
     common = access, key_reader(access), _parameter_reader(spec, access), _validity(spec, access)
     if isinstance(law, Direct):
         precision = precision_for(dtype)
