@@ -141,6 +141,7 @@ def wide(device):
         Case("poisson", table, "int64", ("rate",), layout="column"),
         Case("binomial", many, "int64", (10, 0.3)),
         Case("binomial", many, "int64", (100_000, 0.3)),
+        Case("truncated_normal", many, parameters=(0.0, 1.0, -2.0, 2.0)),
         Case("integers", many, "int64", (0, 1000)),
         Case("bernoulli", many, "bool", ("prob",)),
     ]

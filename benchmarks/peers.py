@@ -24,7 +24,7 @@ class NumPy:
         pass
 
     def prepare(self, case):
-        if case.dtype.endswith("16"):
+        if case.dtype.endswith("16") or case.op == "truncated_normal":
             return None
         arguments, rng, size = case.arguments(self.convert), self.rng, case.shape
         standard = {"uniform": rng.random, "normal": rng.standard_normal}.get(case.op)
@@ -49,7 +49,7 @@ class Mkl(NumPy):
 
     def prepare(self, case):
         # With array parameters mkl_random 1.5 makes a call for each element, and crashes after a few draws.
-        if case.dtype.endswith("16") or (case.has_tensors and case.op != "normal"):
+        if case.dtype.endswith("16") or case.op == "truncated_normal" or (case.has_tensors and case.op != "normal"):
             return None
         arguments = case.arguments(self.convert)
         if case.op == "normal":
@@ -71,7 +71,7 @@ class CuPy(NumPy):
         self.xp.cuda.runtime.deviceSynchronize()
 
     def prepare(self, case):
-        if case.dtype.endswith("16"):
+        if case.dtype.endswith("16") or case.op == "truncated_normal":
             return None
         arguments = case.arguments(self.convert)
         if case.op == "bernoulli":
@@ -118,6 +118,8 @@ class Torch:
 
     def prepare(self, case):
         torch = self.torch
+        if case.op == "truncated_normal":
+            return lambda: torch.nn.init.trunc_normal_(torch.empty(case.shape, device=self.device), *case.parameters)
         if case.op == "integers":
             return functools.partial(torch.randint, *case.parameters, case.shape, device=self.device)
         dtype = getattr(torch, "float32" if case.dtype in ("int64", "bool") else case.dtype)
@@ -164,6 +166,10 @@ class Jax:
         jax, key = self.jax, self.convert(self.jax.random.key(0))
         if case.op == "integers":
             return self.timed(jax.jit(lambda key: jax.random.randint(key, case.shape, *case.parameters, "int32")), key)
+        if case.op == "truncated_normal":
+            return self.timed(
+                jax.jit(lambda key: jax.random.truncated_normal(key, *case.parameters[2:], case.shape, case.dtype)), key
+            )
         if case.op == "bernoulli":
             return self.timed(jax.jit(jax.random.bernoulli), key, *case.arguments(self.convert))
         dtype = {"poisson": "int32", "binomial": "float32"}.get(case.op, case.dtype)

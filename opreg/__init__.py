@@ -29,6 +29,7 @@ from opreg.kernels.sparse_softmax import (
     softmax_csr,
     softmax_csr_grad,
 )
+from opreg.kernels.truncated_normal import truncated_normal
 from opreg.kernels.uniform import uniform
 from opreg.key import Key
 from opreg.loading import register_kernel, register_op
@@ -97,6 +98,7 @@ __all__ = [
     "softmax_csr",
     "softmax_csr_grad",
     "softmax_grad",
+    "truncated_normal",
     "uniform",
     "use_backend",
 ]

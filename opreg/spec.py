@@ -94,6 +94,7 @@ class OpSpec(BaseModel):
     """For each input that has one, the op that gives its gradient; or None where that is the result's own.
 
     That op's inputs are `grad`, and any of `output` and this op's inputs. It gets the attributes that the two share.
+    With no `grad`, it gives each element's derivative.
     """
 
     def infer(self) -> Output | tuple[Output, ...]:

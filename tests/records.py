@@ -131,4 +131,35 @@ BERNOULLI = Record(
     [("prob", nan), ("prob", -0.1), ("prob", 1.5)],
     discrete=True,
 )
-RECORDS = {record.op: record for record in (UNIFORM, NORMAL, GAMMA, BETA, POISSON, BINOMIAL, INTEGERS, BERNOULLI)}
+_INTERVALS = [
+    (-inf, inf),
+    (-1e-3, 2.49),
+    (-1e-3, 2.51),
+    (-2, 2),
+    (0, inf),
+    (0, 0.99),
+    (0, 1.01),
+    (-9, -1),
+    (5, 5.1),
+    (30, inf),
+]
+TRUNCATED_NORMAL = Record(
+    "truncated_normal",
+    lambda mean, std, low, high: stats.truncnorm((low - mean) / std, (high - mean) / std, mean, std),
+    {"mean": 3.0, "std": 2.0, "low": -1.5, "high": 8.0},
+    _arguments(
+        ("mean", "std", "low", "high"),
+        [
+            *((0, 1, *interval) for interval in _INTERVALS),
+            (0, 1e-30, -1e-30, inf),
+            (1e36, 1e37, -inf, 0),
+            (-40, 1, 0, 1),
+        ],
+    ),
+    {"mean": [-300.0, 0.0, 1.0], "std": [2.0**-10, 1.0, 50.0], "low": [-inf, -2.0, 0.0], "high": [0.5, 7.0, inf]},
+    [("mean", inf), ("std", 0.0), ("std", nan), ("low", nan), ("low", 8.0), ("high", nan), ("high", -inf)],
+)
+RECORDS = {
+    record.op: record
+    for record in (UNIFORM, NORMAL, GAMMA, BETA, TRUNCATED_NORMAL, POISSON, BINOMIAL, INTEGERS, BERNOULLI)
+}

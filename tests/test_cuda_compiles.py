@@ -121,6 +121,10 @@ def test_each_driver(compile_call, op, name, layout):
 
 def test_the_remaining_kernels(compile_call):
     assert_exact_arithmetic(compile_call("gamma", {"alpha": MATRIX, "log": True}))
+    assert_exact_arithmetic(compile_call("gamma_alpha_grad", {"grad": MATRIX, "alpha": MATRIX}))
+    assert_exact_arithmetic(compile_call("beta_beta_grad", {"grad": MATRIX, "alpha": 2.0, "beta": 3.0}))
+    assert_exact_arithmetic(compile_call("truncated_normal_std_slope", RECORDS["truncated_normal"].typical))
+    assert_exact_arithmetic(compile_call("bernoulli", {"prob": MATRIX}))
     assert_exact_arithmetic(compile_call("fold_in", {"data": 1, "kind": 0, "rng": opreg.Key([1, 2])}))
 
 

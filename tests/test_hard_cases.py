@@ -97,3 +97,18 @@ def test_more_than_2_to_the_31_elements(device, op, dtype):
     for start in (0, 2**31 - 500, size - 1000):
         part = slice(start, start + 1000)
         assert_same_bits(host(result[part]), draw("cpu", op, arguments, size=size, dtype=dtype, region=part))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("distance", [1e3, 1e8, 1e20])
+def test_a_truncated_normal_is_exponential_far_into_a_tail(device, dtype, distance):
+    steps = (
+        draw(device, "truncated_normal", mean=distance, std=1, low=-1, high=0, size=200_000, dtype=dtype) * -distance
+    )
+    assert steps.min() >= 0
+    assert [steps.mean(), steps.std()] == pytest.approx([1, 1], abs=0.016)
+
+
+def test_rounding_cannot_leave_a_truncated_normals_interval(device):
+    sample = draw(device, "truncated_normal", mean=0, std=1, low=1.001, high=1.031, size=1000, dtype="bfloat16")
+    assert set(sample.tolist()) == {1.0078125, 1.015625, 1.0234375}

@@ -85,3 +85,26 @@ def test_each_gradient_belongs_to_its_own_draw_in_jax_too():
     alpha = np.float32(SHAPES[2:] * 20)
     sample, back = jax.vjp(lambda alpha: opreg.gamma(alpha, rng=3), alpha)
     np.testing.assert_allclose(back(np.ones_like(alpha))[0], jax.lax.random_gamma_grad(alpha, sample), rtol=2e-3)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float64, 1e-6)], ids=str)
+def test_truncated_normals_gradients_keep_each_draws_quantile(device, dtype, tolerance):
+    rows = [
+        (1, 2, -1.5, 4),
+        (0, 1, -np.inf, np.inf),
+        (0, 1, 0.5, 0.75),
+        (0, 1, 12, np.inf),
+        (3, 0.5, -np.inf, 1),
+        (0, 1, -9, 0.25),
+    ]
+    values = np.repeat(rows, 50, 0).T
+    inputs = [torch.tensor(each, dtype=dtype, device=device, requires_grad=True) for each in values]
+    sample = opreg.truncated_normal(*inputs, rng=1)
+
+    def law(mean, std, low, high):
+        return stats.truncnorm((low - mean) / std, (high - mean) / std, mean, std)
+
+    quantiles, step = law(*values).cdf(sample.tolist()), 1e-5
+    for nudge, found in zip(step * np.eye(4)[..., None], torch.autograd.grad((3 * sample).sum(), inputs), strict=True):
+        expected = (law(*values + nudge).ppf(quantiles) - law(*values - nudge).ppf(quantiles)) / (2 * step)
+        np.testing.assert_allclose(found.cpu() / 3, expected, atol=tolerance)

@@ -7,11 +7,10 @@ For a larger one it is an integral over the nearer tail, whose integrand has one
 import functools
 from collections.abc import Callable
 
-import numpy as np
-
 from opreg.arithmetic.elementary import exp, log, log1pmx
 from opreg.arithmetic.precision import by_precision, double
 from opreg.arithmetic.primitives import f64, fma, maximum, may_skip, minimum, polynomial, real, select, sqrt
+from opreg.arithmetic.quadrature import mean_of
 
 SERIES_BELOW = 6.0
 # The integral stops where its integrand has fallen by this many powers of e.
@@ -69,21 +68,6 @@ def _integrand(tail: Tail, place: float) -> float:
     return (tail[1] + (bend + v)) * exp(fma(tail[2], bend, tail[3] * v))
 
 
-def _weighted_sum(places: list[float], weights: list[float]) -> Callable[[Tail], float]:
-    """Spelt out, as a CPU cannot vectorise across a loop."""
-    if len(places) == 1:
-        place, weight = places[0], weights[0]
-        return lambda tail: weight * _integrand(tail, place)
-    half = len(places) // 2
-    early, late = _weighted_sum(places[:half], weights[:half]), _weighted_sum(places[half:], weights[half:])
-    return lambda tail: early(tail) + late(tail)
-
-
-def _quadrature(nodes: int) -> Callable[[Tail], float]:
-    places, weights = np.polynomial.legendre.leggauss(nodes)
-    return _weighted_sum(((places + 1) / 2).tolist(), (weights / 2).tolist())
-
-
 @double
 def _centred(shape: float, x: float, log_x: float) -> float:
     # At a large shape the logarithm must match x to more than float32's precision.
@@ -93,13 +77,13 @@ def _centred(shape: float, x: float, log_x: float) -> float:
 @functools.cache
 def log_slope() -> Callable[[float, float, float], float]:
     """(shape, x, log x) -> the derivative of log x by the shape. x may have underflowed."""
-    mean_of = by_precision(_quadrature(12), _quadrature(24))
+    mean_integrand = by_precision(mean_of(_integrand, 12), mean_of(_integrand, 24))
 
     def by_quadrature(shape: float, x: float, centred: float) -> float:
         offset, bend, slope = centred + 1.0 / shape, maximum(0.0, shape - 1.0), shape - x - 1.0
         reach = 2.0 * FALL / (abs(slope) + sqrt(fma(slope, slope, 2.0 * FALL * bend)))
         length = select(offset > 0.0, reach + FALL * bend / x / x, -minimum(1.0, reach))
-        return length * mean_of((length, offset, shape - 1.0, slope))
+        return length * mean_integrand((length, offset, shape - 1.0, slope))
 
     def slope_at(shape: float, x: float, log_x: float) -> float:
         centred = _centred(f64(shape), f64(x), f64(log_x))

@@ -8,7 +8,7 @@ Words = tuple[int, ...]
 
 WORDS_PER_BLOCK = 4
 BLOCKS_PER_ATTEMPT = 4
-# The least efficient built-in attempt fails 3 times in 10, so 64 failures in a row have a chance under 2^-110.
+# The least efficient built-in attempt fails about half of the time, so 64 failures in a row have a chance of 2^-60.
 MAX_ATTEMPTS = 64
 BLOCKS_PER_CALL = BLOCKS_PER_ATTEMPT * MAX_ATTEMPTS
 OFFSETS_PER_CALL = WORDS_PER_BLOCK * BLOCKS_PER_CALL

@@ -30,5 +30,6 @@ def gradient_of(name: str, spec: OpSpec, known: Mapping[str, Any], key: Key | No
     if backward.random:
         options["rng"] = key
     terms = invoke(op, [known.get(each) for each in backward.inputs()], options)
+    terms = terms if "grad" in backward.inputs() else terms * known["grad"]
     axis = spec.lost_axis(name)
     return terms if axis is None else terms.sum(axis)

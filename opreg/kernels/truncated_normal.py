@@ -1,0 +1,183 @@
+"""The truncated normal distribution, by rejection from a normal, an exponential (Robert, 1995) or a uniform.
+
+A draw is a step from the interval's point that is nearest to the mean, so it keeps its precision far into a tail.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Annotated, ClassVar, Unpack
+
+from opreg.arithmetic.elementary import exp, log
+from opreg.arithmetic.formats import neighbours
+from opreg.arithmetic.philox import Words
+from opreg.arithmetic.precision import by_precision, double
+from opreg.arithmetic.primitives import f64, fma, maximum, minimum, moderate_reciprocal, moderate_sqrt, real, select
+from opreg.arithmetic.quadrature import mean_of
+from opreg.arithmetic.variates import normal_pair, positive_unit
+from opreg.dispatcher import invoke
+from opreg.draws import Array, DrawOptions
+from opreg.dtypes import DType
+from opreg.laws import Law, single_where
+from opreg.loading import register_op
+from opreg.parameters import FINITE, POSITIVE, parameter
+from opreg.samplers import Sampler
+from opreg.spec import Domain, Operand
+
+_BOUND = Domain(lambda bound: bound == bound, "a number or infinite")
+# Around the mean, the normal and the uniform are equally good at this width; each is accepted about half of the time.
+WIDE = 2.5
+FARTHEST = 2.0**400
+# An integral stops where the density has fallen by this many powers of e.
+FALL = by_precision(18.0, 32.0)
+Frame = tuple[float, float, float]
+"""In standard deviations: the mode's distance from the mean, and its room towards the mean and away from it."""
+Slopes = tuple[float, float, float, float]
+"""By mean, std, low and high."""
+
+
+@double
+def _mode(mean: float, low: float, high: float) -> float:
+    return minimum(maximum(mean, low), high)
+
+
+@double
+def _wide_frame(mean: float, std: float, low: float, high: float) -> Frame:
+    mode, flipped, unit = _mode(mean, low, high), high < mean, 2.0 / std
+    # Halves cannot overflow.
+    below, above = (0.5 * mode - 0.5 * low) * unit, (0.5 * high - 0.5 * mode) * unit
+    distance = minimum(FARTHEST, abs(0.5 * mode - 0.5 * mean) * unit)
+    return distance, select(flipped, above, below), select(flipped, below, above)
+
+
+def _frame(mean: float, std: float, low: float, high: float) -> Frame:
+    distance, behind, ahead = _wide_frame(mean, std, low, high)
+    return real(distance), real(behind), real(ahead)
+
+
+def _step(words: Words, frame: Frame) -> tuple[bool, float]:
+    distance, behind, ahead = frame
+    width, rate = behind + ahead, 0.5 * (distance + moderate_sqrt(fma(distance, distance, 4.0)))
+    flat, inside, first = width * rate < select(behind > 0.0, WIDE, 1.0), behind > 0.0, positive_unit(words[0])
+    scale = moderate_reciprocal(rate)
+    tail = select(inside, normal_pair(words[0], words[1])[0], -log(first) * scale)
+    step = select(flat, fma(first, width, -behind), tail)
+    # rate - distance is 1 / rate.
+    loss = select(flat, step * fma(0.5, step, distance), select(inside, 0.0, 0.5 * (step - scale) * (step - scale)))
+    return (flat | (step >= -behind) & (step <= ahead)) & (positive_unit(words[2]) <= exp(-loss)), step
+
+
+@double
+def _suits_single(mean: float, std: float, low: float, high: float) -> bool:
+    mode = _mode(mean, low, high)
+    in_range = (std >= 2.0**-60) & (std <= 2.0**60) & (abs(mode) <= 2.0**100)
+    return in_range & (abs(mode - mean) <= 2.0**30 * std) & (high - low >= 2.0**-30 * std)
+
+
+@functools.cache
+def _interval(dtype: DType) -> Domain:
+    around, largest = neighbours(dtype), dtype.largest
+
+    def holds(mean: float, std: float, low: float, high: float) -> bool:
+        if not ((low < high) & (low <= largest) & (high >= -largest) & (abs(mean) <= largest) & (std <= largest)):
+            return False
+        return (std >= 2.0**-1000) & (around(maximum(low, -largest))[1] <= high)
+
+    return Domain(
+        holds,
+        f"low must be under high, with a {dtype} value from one to the other; mean and std must be in that range",
+    )
+
+
+class _Truncated(Sampler):
+    stream = "truncated_normal"
+    mean: Annotated[Operand, parameter(FINITE)]
+    std: Annotated[Operand, parameter(POSITIVE)]
+    low: Annotated[Operand, parameter(_BOUND)]
+    high: Annotated[Operand, parameter(_BOUND)]
+
+
+@register_op
+class TruncatedNormal(_Truncated):
+    """Normal with this mean and standard deviation, given that it lies in [low, high]."""
+
+    name = "truncated_normal"
+    gradients: ClassVar = {name: f"truncated_normal_{name}_slope" for name in ("mean", "std", "low", "high")}
+
+    def joint_domain(self) -> Domain:
+        return _interval(self.result_dtype)
+
+    def law(self) -> Law:
+        around, largest = neighbours(self.result_dtype), self.result_dtype.largest
+
+        @double
+        def place(step: float, mean: float, std: float, low: float, high: float) -> float:
+            # Both bounds are values of the result dtype, so rounding to it cannot leave them.
+            under, over = around(minimum(high, largest))
+            first, last = around(maximum(low, -largest))[1], select(over <= high, over, under)
+            return minimum(maximum(fma(f64(step), select(high < mean, -std, std), _mode(mean, low, high)), first), last)
+
+        def attempt(words: Words, mean: float, std: float, low: float, high: float) -> tuple[bool, float]:
+            accepted, step = _step(words, _frame(mean, std, low, high))
+            return accepted, place(step, mean, std, low, high)
+
+        return single_where(_suits_single, attempt, self.result_dtype)
+
+
+def _density(stretch: tuple[float, float, float], place: float) -> float:
+    """Relative to the mode's, along (the mode's distance, a first step, a length)."""
+    step = fma(stretch[2], place, stretch[1])
+    return exp(-step * fma(0.5, step, stretch[0]))
+
+
+@functools.cache
+def _slopes() -> Callable[[Frame, float, bool], Slopes]:
+    """How a draw moves with each parameter while its quantile stays put."""
+    mean_density = by_precision(mean_of(_density, 20), mean_of(_density, 32))
+
+    def slopes(frame: Frame, step: float, flipped: bool) -> Slopes:
+        distance = frame[0]
+        fall = step * fma(0.5, step, distance)
+        reach = 2.0 * (FALL + fall) / (distance + moderate_sqrt(fma(distance, distance, 2.0 * (FALL + fall))))
+        behind, ahead = minimum(frame[1], reach), minimum(frame[2], reach)
+        before = (step + behind) * mean_density((distance, -behind, step + behind))
+        after = (ahead - step) * mean_density((distance, step, ahead - step))
+        share = after / (before + after)
+        by_near = select(frame[1] < reach, exp(fall - 0.5 * behind * behind) * share, 0.0)
+        by_far = select(
+            frame[2] < reach, exp(fall - ahead * fma(0.5, ahead, distance)) * before / (before + after), 0.0
+        )
+        by_mean = 1.0 - by_near - by_far
+        by_std = fma(distance, by_mean, step + behind * by_near - ahead * by_far)
+        return (
+            by_mean,
+            select(flipped, -by_std, by_std),
+            select(flipped, by_far, by_near),
+            select(flipped, by_near, by_far),
+        )
+
+    return slopes
+
+
+class _Slope(_Truncated):
+    replays = True
+    which: ClassVar[int]
+
+    def law(self) -> Law:
+        slopes, which = _slopes(), self.which
+
+        def attempt(words: Words, mean: float, std: float, low: float, high: float) -> tuple[bool, float]:
+            frame = _frame(mean, std, low, high)
+            accepted, step = _step(words, frame)
+            return accepted, slopes(frame, step, high < mean)[which]
+
+        return single_where(_suits_single, attempt, self.result_dtype)
+
+
+for _which, (_parameter, _name) in enumerate(TruncatedNormal.gradients.items()):
+    _doc = f"The derivative of truncated_normal by its {_parameter}."
+    register_op(type("Slope", (_Slope,), {"name": _name, "which": _which, "__doc__": _doc, "__module__": __name__}))
+
+
+def truncated_normal(mean: Array, std: Array, low: Array, high: Array, **options: Unpack[DrawOptions]) -> Array:
+    """Draw from the normal distribution within [low, high]. Either bound may be infinite, or far out in a tail."""
+    return invoke("truncated_normal", (mean, std, low, high), options)
