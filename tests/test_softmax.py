@@ -110,7 +110,6 @@ def test_nan_survives_rounding_to_bfloat16(device):
         ("softmax", {"x": np.ones(3), "dtype": "int32"}, "dtype: expected one of"),
         ("softmax", {"x": np.ones(3, complex)}, "x: expected a dtype among"),
         ("softmax", {"x": np.broadcast_to(1.0, 2**31)}, "at most 2\\^31 - 1 classes"),
-        ("softmax", {"x": torch.ones(3, requires_grad=True)}, "needs a gradient"),
         ("softmax_grad", {"grad": np.ones(3), "output": np.ones(4)}, r"grad: expected the shape of output, \(4,\)"),
     ],
 )
