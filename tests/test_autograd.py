@@ -34,6 +34,15 @@ def test_the_backward_pass_sees_the_noise_of_the_forward_one(device, case, kind)
     torch.testing.assert_close(gradients(result, inputs), gradients(function(*inputs, 5), inputs), rtol=0, atol=0)
 
 
+def test_a_list_reaches_the_gradient_op_as_a_list_and_so_on_any_device(registry):
+    @opreg.register_kernel("segment_softmax_grad", backend="cpu", dtypes="float64", override=True)
+    def is_list(ctx, *operands):
+        operands[-1].array()[...] = ctx.args.index.literal
+
+    inputs = leaves([(5,)], "cpu")
+    assert gradients(opreg.segment_softmax(inputs[0], index=INDEX), inputs)[0].tolist() == [1] * 5
+
+
 def test_a_hard_sample_has_the_soft_ones_gradient(device):
     inputs = leaves([(3, 4), ()], device)
     soft, hard = (opreg.gumbel_softmax(inputs[0], inputs[1].exp(), hard, rng=1) for hard in (False, True))

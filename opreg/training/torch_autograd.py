@@ -73,6 +73,8 @@ class _Recipe:
     run: Run
     wanted: list[str]
     needed: set[str]
+    lists: list[str]
+    """Those of the needed inputs that were Python lists."""
     check: bool
     invoke: Invoke
 
@@ -84,6 +86,9 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
         result = recipe.run(list(values), state, None)  # type: ignore[arg-type]
         first, *others = result if isinstance(result, tuple) else (result,)
         known = {**dict(zip(recipe.spec.inputs(), values, strict=False)), "output": first}
+        for name in recipe.lists:
+            # By now it is a host array, which would no longer follow a call to its device.
+            known[name] = known[name].tolist()
         key = state if isinstance(state, Key) else state.key
         save(ctx, {name: value for name, value in known.items() if name in recipe.needed}, key)
         ctx.recipe = recipe
@@ -100,7 +105,9 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
 
 def recording(run: Run, spec: OpSpec, wanted: list[str], check: bool, invoke: Invoke) -> Run:
     """`run`, as a node of the graph with edges to the `wanted` inputs."""
-    recipe, apply = _Recipe(spec, run, wanted, needed_names(spec, wanted), check, invoke), _Recorded.apply
+    needed = needed_names(spec, wanted)
+    lists = [name for name, operand in spec.operands().items() if name in needed and operand.literal and operand.shape]
+    recipe, apply = _Recipe(spec, run, wanted, needed, lists, check, invoke), _Recorded.apply
 
     def record(values: list[Any], rng: Generator | Key, out: Out) -> Any:
         return apply(recipe, rng, *values)
