@@ -104,6 +104,13 @@ def narrowed(spec: OpSpec) -> OpSpec:
     return spec
 
 
+def require_leading(name: str, key_shape: Shape, shape: Shape) -> None:
+    if key_shape != shape[: len(key_shape)]:
+        raise SpecError(
+            f"rng: {name} has shape {key_shape}, which must match the leading axes of the result's shape {shape}"
+        )
+
+
 def _validate(
     spec_type: type[OpSpec],
     inputs: Sequence[Argument],
@@ -121,11 +128,7 @@ def _validate(
         spec = narrowed(spec)
     outputs = spec.outputs()
     for key in keys:
-        if key.layout.shape != outputs[0].shape[: len(key.layout.shape)]:
-            raise SpecError(
-                f"rng: {key.name} has shape {key.layout.shape}, which must match the leading axes of the result's "
-                f"shape {outputs[0].shape}"
-            )
+        require_leading(key.name, key.layout.shape, outputs[0].shape)
     if out and outputs != (given,):
         expected = " and ".join(f"{o.dtype} {o.shape}" for o in outputs)
         raise SpecError(f"out: expected {expected}, got {out.layout.dtype} {out.layout.shape}")

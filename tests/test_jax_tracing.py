@@ -108,6 +108,8 @@ def test_a_bad_tensor_is_marked():
         (lambda x: opreg.normal(x, dtype="float64", rng=1), "JAX would narrow the float64 result"),
         (lambda x: opreg.normal(x, size=2, rng=1), "does not broadcast"),
         (lambda x: opreg.normal(x, out=np.ones(3, "float32"), rng=1), "leave out= out"),
+        (lambda x: opreg.normal(x, rng=opreg.Key([1, 2])), "must match the leading axes"),
+        (lambda x: opreg.poisson(1e12, like=x, rng=np.int64(1)), "int32 may not hold the counts"),
         (lambda x: opreg.normal(rng=x), "expected a JAX key"),
         (lambda x: opreg.Grouping(x.astype(int)), "outside the trace"),
     ],

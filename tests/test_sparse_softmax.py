@@ -127,6 +127,10 @@ def test_duplicates_are_summed_first(device):
     assert (result.indices, result.values.tolist()) == ([[0, 0], [0, 1]], [0.5, 0.5])
 
 
+def test_a_sum_of_small_integers_does_not_wrap():
+    assert opreg.softmax(COO(np.array([[0, 0, 1]]), np.int8([100, 100, 0]), (2,))).values.tolist() == [1, 0]
+
+
 def test_each_sparse_row_has_its_own_maximum(device):
     result = opreg.softmax(CSR([0, 2, 2, 4], [0, 1, 0, 1], [1, -1, -np.inf, 50], (3, 2)), device=device)
     np.testing.assert_allclose(host(result.values), [0.8808, 0.1192, 0, 1], atol=1e-4)

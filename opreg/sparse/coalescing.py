@@ -31,10 +31,11 @@ def coalesce(array: CSR | COO, values: Sequence[Any]) -> tuple[CSR | COO, Sequen
             argument = bench.arguments[name]
             if argument.framework and argument.framework.needs_gradient(argument.example):
                 raise SpecError("values: needs a gradient, which a sum of duplicates would not carry; sum them first")
-            given = bench.borrow(name)
-            terms = given.reshape(len(keys), *dense)[order]
-            terms = terms.astype("float64") if bench.arguments[name].layout.dtype.kind == "float" else terms
-            return bench.give(patterns.sum_runs(xp, terms, firsts).astype(given.dtype), name)
+            given, dtype = bench.borrow(name), argument.layout.dtype
+            # Small integers would wrap.
+            held = given.dtype if dtype.kind == "float" or dtype.itemsize >= 4 else "int32"
+            terms = given.reshape(len(keys), *dense)[order].astype("float64" if dtype.kind == "float" else held)
+            return bench.give(patterns.sum_runs(xp, terms, firsts).astype(held), name)
 
         kept = order[firsts]
         if isinstance(array, COO):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 import jax
@@ -15,12 +16,14 @@ from opreg.dispatcher import invoke
 from opreg.errors import SpecError
 from opreg.frameworks.arrays import array_library
 from opreg.frameworks.foreign import layout_of
+from opreg.frameworks.literals import as_number
 from opreg.key import Key, Words
 from opreg.loading import loaded_registry
-from opreg.planning import narrowed, require_key
+from opreg.planning import narrowed, require_key, require_leading
 from opreg.replays import frozen
+from opreg.samplers import Sampler
 from opreg.spec import OpSpec
-from opreg.tensor import CPU, Tensor
+from opreg.tensor import CPU, Shape, Tensor
 from opreg.training.gradients import gradient_of, needed_names
 from opreg.training.jax_keys import from_jax_key, words_of
 from opreg.training.shapes import is_tensor, validated
@@ -65,7 +68,7 @@ class _Callback:
 
 
 def _as_key(rng: Any, kind: type[OpSpec]) -> Key | None:
-    key = from_jax_key(rng) if isinstance(rng, jax.Array) else Key(rng) if isinstance(rng, int) else rng
+    key = from_jax_key(rng) if isinstance(rng, jax.Array) else Key(int(rng)) if isinstance(rng, Integral) else rng
     require_key(kind, key)
     if kind.random and not isinstance(key, Key):
         raise frozen("JAX would trace one draw and repeat it")
@@ -76,6 +79,20 @@ def _is_traced(value: Any) -> bool:
     if isinstance(value, Key):
         return _is_traced(value.seed) or _is_traced(value.calls)
     return isinstance(value, jax.core.Tracer | Words)
+
+
+def _checked(op: str, given: dict[str, Any], options: dict[str, Any], key_shape: Shape) -> OpSpec:
+    """All that can be refused now, as an error from inside the callback would be hard to read."""
+    inputs = list(given.values())
+    spec = validated(op, inputs, options, key_shape)
+    spec = spec if jax.config.jax_enable_x64 or op == _SEEDS else narrowed(spec)
+    require_leading("the Key", key_shape, spec.outputs()[0].shape)
+    numbers = frozenset(name for name, value in given.items() if value is None or as_number(value) is not None)
+    if check_numbers := spec.number_check(numbers):
+        check_numbers(inputs)
+    if isinstance(spec, Sampler) and len(numbers) == len(inputs) and not spec.surely_fits(*inputs):
+        raise SpecError(f"{spec.result_dtype} may not hold the counts; pass a wider dtype=, or turn on jax_enable_x64")
+    return spec
 
 
 def traced_invoke(op: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -98,12 +115,7 @@ def traced_invoke(op: str, inputs: Sequence[Any], options: dict[str, Any]) -> An
             raise SpecError(
                 f"{name}: JAX would narrow this {given[name].dtype} tensor; cast it, or turn on jax_enable_x64"
             )
-    spec = validated(op, inputs, options, () if words is None else words.shape[:-1])
-    spec = spec if jax.config.jax_enable_x64 or op == _SEEDS else narrowed(spec)
-    if check_numbers := spec.number_check(
-        frozenset(n for n, v in given.items() if v is None or isinstance(v, int | float))
-    ):
-        check_numbers(list(inputs))
+    spec = _checked(op, given, options, () if words is None else words.shape[:-1])
 
     literals, offset = (
         {n: None if n in tensors else v for n, v in given.items()},
