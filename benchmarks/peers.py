@@ -23,8 +23,11 @@ class NumPy:
     def wait(self, result):
         pass
 
+    def lacks(self, case):
+        return case.dtype.endswith("16") or case.op == "truncated_normal"
+
     def prepare(self, case):
-        if case.dtype.endswith("16") or case.op == "truncated_normal":
+        if self.lacks(case):
             return None
         arguments, rng, size = case.arguments(self.convert), self.rng, case.shape
         standard = {"uniform": rng.random, "normal": rng.standard_normal}.get(case.op)
@@ -49,7 +52,7 @@ class Mkl(NumPy):
 
     def prepare(self, case):
         # With array parameters mkl_random 1.5 makes a call for each element, and crashes after a few draws.
-        if case.dtype.endswith("16") or case.op == "truncated_normal" or (case.has_tensors and case.op != "normal"):
+        if self.lacks(case) or (case.has_tensors and case.op != "normal"):
             return None
         arguments = case.arguments(self.convert)
         if case.op == "normal":
@@ -71,7 +74,7 @@ class CuPy(NumPy):
         self.xp.cuda.runtime.deviceSynchronize()
 
     def prepare(self, case):
-        if case.dtype.endswith("16") or case.op == "truncated_normal":
+        if self.lacks(case):
             return None
         arguments = case.arguments(self.convert)
         if case.op == "bernoulli":

@@ -189,7 +189,7 @@ def _find_plan(op: str, inputs: Sequence[Any], options: dict[str, Any], rng: obj
         if plan.wanted:
             from opreg.training.torch_autograd import recording
 
-            plan.run = recording(plan.run, plan.call.args, plan.wanted, plan.call.check, invoke)
+            plan.run = recording(plan.run, plan.call.args, plan.wanted, plan.call.check)
         if len(plans) >= MAX_PLANS:
             plans.clear()
         if key is not None:

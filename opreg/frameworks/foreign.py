@@ -8,16 +8,14 @@ from opreg import dlpack
 from opreg.errors import SpecError
 from opreg.frameworks.base import Allocator, Framework
 from opreg.frameworks.numpy import NUMPY
-from opreg.tensor import CPU, Device, Layout
+from opreg.tensor import CPU, Device, Layout, Tensor
 
 LEGACY_DEFAULT_STREAM = 1
 
 
 class Imported(NamedTuple):
     producer: Any
-    capsule: object
-    address: int
-    layout: Layout
+    tensor: Tensor
 
 
 def default_framework(device: Device) -> Framework:
@@ -36,9 +34,7 @@ class Foreign(Framework):
     stream_ordered = False
 
     def adopt(self, array: Any) -> Imported:
-        capsule = self._export(array)
-        tensor = dlpack.read(capsule)[0]
-        return Imported(array, capsule, (tensor.data or 0) + tensor.byte_offset, layout_of(tensor))
+        return Imported(array, tensor_in(self._export(array)))
 
     def _export(self, array: Any) -> object:
         try:
@@ -50,13 +46,13 @@ class Foreign(Framework):
             raise SpecError(f"{type(array).__name__} could not export itself over DLPack: {error}") from error
 
     def signature(self, array: Imported) -> object:
-        return type(array.producer), array.layout
+        return type(array.producer), array.tensor.layout
 
     def layout(self, array: Imported) -> Layout:
-        return array.layout
+        return array.tensor.layout
 
     def address(self, array: Imported) -> int:
-        return array.address
+        return array.tensor.address
 
     def why_unwritable(self, array: Any) -> str | None:
         capsule = self._export(array)
@@ -89,6 +85,12 @@ def layout_of(tensor: dlpack.DLTensor) -> Layout:
     if not tensor.strides:
         return Layout.contiguous(dtype, shape, device)
     return Layout(dtype, shape, tuple(stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim]), device)
+
+
+def tensor_in(capsule: object) -> Tensor:
+    """It keeps the capsule, and so the memory, alive."""
+    tensor = dlpack.read(capsule)[0]
+    return Tensor((tensor.data or 0) + tensor.byte_offset, layout_of(tensor), capsule)
 
 
 FOREIGN = Foreign()

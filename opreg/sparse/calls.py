@@ -61,7 +61,7 @@ def _variant(spec: type[OpSpec], layout: str, name: str) -> type[OpSpec]:
 
 
 def _with_sparse(invoke: Invoke, spec: type[OpSpec], given: dict[str, Any], options: dict[str, Any]) -> Any:
-    sparse = {name: _unpack(name, value) for name, value in given.items() if adapter_for(value)}
+    sparse = {name: _unpack(name, adapter, value) for name, value in given.items() if (adapter := adapter_for(value))}
     name, unpacked = [*sparse.items()][-1]
     array, variant = unpacked.array, _variant(spec, unpacked.array.layout, name)
     for part in (*array.structure, "shape"):
@@ -88,11 +88,9 @@ def _with_sparse(invoke: Invoke, spec: type[OpSpec], given: dict[str, Any], opti
     return unpacked.rebuild(replace(array, values=result, distinct=True), ordered)
 
 
-def _unpack(name: str, value: Any) -> Unpacked:
-    unpack = adapter_for(value)
-    assert unpack is not None
+def _unpack(name: str, adapter: Callable[[Any], Unpacked], value: Any) -> Unpacked:
     try:
-        return unpack(value)
+        return adapter(value)
     except SpecError as error:
         raise SpecError(f"{name}: {error}") from None
 

@@ -9,13 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.buffer_callback import buffer_callback
 
-from opreg import dlpack
 from opreg.arguments import freeze
 from opreg.arithmetic.philox import OFFSETS_PER_CALL
 from opreg.dispatcher import invoke
 from opreg.errors import SpecError
 from opreg.frameworks.arrays import array_library
-from opreg.frameworks.foreign import layout_of
+from opreg.frameworks.foreign import tensor_in
 from opreg.frameworks.literals import as_number
 from opreg.key import Key, Words
 from opreg.loading import loaded_registry
@@ -33,9 +32,7 @@ _SEEDS = "fold_in"
 
 
 def _borrow(buffer: Any) -> Tensor:
-    capsule = buffer.__dlpack__()
-    tensor = dlpack.read(capsule)[0]
-    return Tensor((tensor.data or 0) + tensor.byte_offset, layout_of(tensor), capsule)
+    return tensor_in(buffer.__dlpack__())
 
 
 @dataclass(frozen=True)
@@ -117,10 +114,8 @@ def traced_invoke(op: str, inputs: Sequence[Any], options: dict[str, Any]) -> An
             )
     spec = _checked(op, given, options, () if words is None else words.shape[:-1])
 
-    literals, offset = (
-        {n: None if n in tensors else v for n, v in given.items()},
-        key.offset % OFFSETS_PER_CALL if key else 0,
-    )
+    literals = {name: None if name in tensors else value for name, value in given.items()}
+    offset = key.offset % OFFSETS_PER_CALL if key else 0
     options["check"] = False
     identity = op, repr(freeze([*literals.values(), *options.items()])), offset
     callback = _Callback(identity, op, literals, options, offset)
@@ -155,10 +150,8 @@ def _with_gradients(run: Any, spec: OpSpec, callback: _Callback) -> Any:
         return results, (known, words, dict.fromkeys(wanted))
 
     def backward(saved: Any, grads: Sequence[Any]) -> Any:
-        (known, words, wanted), gradients = (
-            saved,
-            dict.fromkeys(name for name, operand in spec.operands().items() if not operand.literal),
-        )
+        known, words, wanted = saved
+        gradients = {name: None for name, operand in spec.operands().items() if not operand.literal}
         key = None if words is None else Key._at(Words(jnp.asarray(words)), callback.offset)
         known = {**callback.literals, **known, "grad": grads[0]}
         for name in () if isinstance(grads[0], jax.custom_derivatives.SymbolicZero) else wanted:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from opreg.dispatcher import invoke
 from opreg.errors import SpecError
 from opreg.generator import Generator
 from opreg.key import Key
@@ -76,7 +77,6 @@ class _Recipe:
     lists: list[str]
     """Those of the needed inputs that were Python lists."""
     check: bool
-    invoke: Invoke
 
 
 class _Recorded(torch.autograd.Function):  # type: ignore[misc]
@@ -98,16 +98,16 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, grad: Any, *others: Any) -> tuple[Any, ...]:
         recipe = ctx.recipe
-        gradients = input_gradients(ctx, recipe.spec, recipe.wanted, grad, recipe.check, recipe.invoke)
+        gradients = input_gradients(ctx, recipe.spec, recipe.wanted, grad, recipe.check, invoke)
         in_order = [None, None, *map(gradients.get, recipe.spec.inputs())]
         return *in_order, *[None] * (len(ctx.needs_input_grad) - len(in_order))
 
 
-def recording(run: Run, spec: OpSpec, wanted: list[str], check: bool, invoke: Invoke) -> Run:
+def recording(run: Run, spec: OpSpec, wanted: list[str], check: bool) -> Run:
     """`run`, as a node of the graph with edges to the `wanted` inputs."""
     needed = needed_names(spec, wanted)
     lists = [name for name, operand in spec.operands().items() if name in needed and operand.literal and operand.shape]
-    recipe, apply = _Recipe(spec, run, wanted, needed, lists, check, invoke), _Recorded.apply
+    recipe, apply = _Recipe(spec, run, wanted, needed, lists, check), _Recorded.apply
 
     def record(values: list[Any], rng: Generator | Key, out: Out) -> Any:
         return apply(recipe, rng, *values)

@@ -27,7 +27,7 @@ from opreg.plugins.shared.rows.walk import (
 )
 from opreg.plugins.shared.segments.entries import finder, integer_reader, plain_walk
 from opreg.plugins.shared.walk import NO_FAULT
-from opreg.tensor import Layout, Shape
+from opreg.tensor import Layout, Shape, row_major
 
 BROKEN, FALLS, UNORDERED = 1 << 62, 1 << 61, 1 << 60
 """Findings: an offset or index is impossible; segments are not sorted; coordinates are not strictly in order."""
@@ -119,10 +119,9 @@ def marking_offsets(team: Team, dtype: DType, rank: int, ragged: bool) -> Body:
 def offsets_job(offsets: Layout, entries: int, each_matrix: int | None) -> Job:
     """`offsets` has a last axis for each matrix. They have `each_matrix` entries, unless that is None."""
     *batch, length = offsets.shape
-    counters = Layout.contiguous(offsets.dtype, tuple(batch), offsets.device).strides
     strides = {
         FIRST: (*offsets.strides[:-1], 0),
-        ROW: (*(step // offsets.dtype.itemsize for step in counters), 0),
+        ROW: (*row_major(tuple(batch), 1), 0),
         POSITION: (*[0] * len(batch), 1),
     }
     walk = plain_walk((*batch, -(-length // OFFSETS_PER_ITEM)), strides, length, {FIRST: offsets.strides[-1]})
