@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import json
+import warnings
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -118,7 +119,8 @@ class Zarr(Container):
             root = zarr.open(path.absolute(), mode="r")
         except (FileNotFoundError, NotADirectoryError, TypeError, KeyError):
             raise SpecError("is not a Zarr store, or its writing never finished") from None
-        nodes = root.members(max_depth=None) if isinstance(root, zarr.Group) else [("", root)]
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # About files that are not Zarr's.
+            nodes = root.members(max_depth=None) if isinstance(root, zarr.Group) else [("", root)]
         self._arrays = {name: node for name, node in nodes if isinstance(node, zarr.Array)}
         self.names, self.record = sorted(self._arrays), root.attrs.get(RECORD)
 

@@ -1,5 +1,6 @@
 """The record that a result file keeps of itself. It is a stored format, which docs/results.md describes."""
 
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -31,7 +32,7 @@ class Described(BaseModel):
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(defer_build=True, ser_json_inf_nan="strings")
+    model_config = ConfigDict(defer_build=True)
 
     format_version: int
     opreg_version: str
@@ -39,6 +40,10 @@ class Record(BaseModel):
     seed: int
     pipeline: Any
     outputs: dict[str, Described]
+
+    def as_data(self) -> Any:
+        """For strict JSON, which has no infinity or NaN: they become the text "inf", "-inf" and "nan"."""
+        return json.loads(json.dumps(self.model_dump()), parse_constant=lambda name: str(float(name)))
 
 
 @dataclass(frozen=True)
