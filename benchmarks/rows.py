@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import opreg
-from benchmarks.cases import ITEM_BYTES, describe_size
+from benchmarks.cases import INPUTS, ITEM_BYTES, describe_size
+
+SHARES = ("dirichlet", "multinomial_counts")
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,14 @@ class RowCase:
         count = math.prod(self.shape)
         if self.op == "permutation":
             return 8 * count
+        if self.op == "multinomial_counts":
+            return 12 * count
         if self.op in ("multinomial", "sample_logits"):
             return ITEM_BYTES[self.dtype] * count + 8 * count // self.shape[-1] * self.options.get("num_samples", 1)
         return ITEM_BYTES[self.dtype] * count * (3 if self.op.endswith("_grad") else 2)
 
     def logits(self, host):
-        values = host.convert(_logits(self.shape))
+        values = host.convert(_values(self.shape, self.op in SHARES))
         if host.module == "torch":
             return values.to(getattr(host.torch, self.dtype), copy=True)
         return values.astype(opreg.dtypes.as_dtype(self.dtype).numpy)
@@ -44,6 +48,8 @@ class RowCase:
             return functools.partial(opreg.permutation, self.shape[0], like=host.convert(np.zeros(1)), **options)
         if self.op == "multinomial":
             return functools.partial(opreg.multinomial, logits=self.logits(host), **options)
+        if self.op == "multinomial_counts":
+            return functools.partial(opreg.multinomial_counts, probs=self.logits(host), **options)
         if self.op.startswith("softmax"):
             del options["rng"]
         inputs = [self.logits(host) for _ in range(1 + self.op.endswith("_grad"))]
@@ -55,8 +61,9 @@ class RowCase:
 
 
 @functools.lru_cache(maxsize=1)
-def _logits(shape):
-    return 2 * np.random.default_rng(0).standard_normal(shape, np.float32)
+def _values(shape, are_weights):
+    rng = np.random.default_rng(0)
+    return INPUTS["alpha"](rng, shape) if are_weights else 2 * rng.standard_normal(shape, np.float32)
 
 
 def _numpy(case, peer):
@@ -73,6 +80,13 @@ def _numpy(case, peer):
             return peer.rng.choice(len(x), case.options.get("num_samples", 1), p=weights / weights.sum())
 
         return choose
+    if case.op == "dirichlet":
+        # Their own samplers take only one row of alphas.
+        x = case.logits(peer)
+        return lambda: (y := peer.rng.standard_gamma(x, dtype=x.dtype)).__itruediv__(y.sum(-1, keepdims=True))
+    if case.op == "multinomial_counts" and peer.name == "NumPy":
+        x = case.logits(peer).astype("float64")
+        return functools.partial(peer.rng.multinomial, case.options["count"], x / x.sum(-1, keepdims=True))
     return None
 
 
@@ -105,6 +119,10 @@ def _torch_function(case, torch):
         if draws == 1
         else lambda x: torch.multinomial(x.softmax(-1, torch.float32), draws, options.get("replacement", True)),
         "sample_logits": sample,
+        "dirichlet": torch._sample_dirichlet,
+        "multinomial_counts": lambda x: torch.zeros_like(x, dtype=torch.int32).scatter_add_(
+            -1, picks := torch.multinomial(x, options["count"], True), torch.ones_like(picks, dtype=torch.int32)
+        ),
         "shuffle": lambda x: x.index_select(
             options.get("axis", 0), torch.randperm(x.shape[options.get("axis", 0)], device=x.device)
         ),
@@ -152,6 +170,10 @@ def jax_function(case, jax):
         "softmax": lambda key, x: jax.nn.softmax(x, axis),
         "gumbel_softmax": gumbel_softmax,
         "multinomial": multinomial,
+        "dirichlet": lambda key, x: random.dirichlet(key, x, dtype=x.dtype),
+        "multinomial_counts": lambda key, x: random.multinomial(
+            key, float(options["count"]), x / x.sum(-1, keepdims=True), dtype=x.dtype
+        ),
         "sample_logits": top_k if options.keys() - {"check"} == {"top_k"} else None,
     }.get(case.op)
 
@@ -190,6 +212,8 @@ def headline(device):
         ("permutation", (elements,), {}, 8, 6),
         ("shuffle", (1 << 20 if gpu else 65_536, 256), {}, 1.5, 1.2),
         ("gumbel_softmax", (128,), {}, 2, 3),
+        *(("dirichlet", (elements // 4 // width, width), {}, None, None) for width in (3, 100, 50_000)),
+        *(("multinomial_counts", (elements // 16 // width, width), {"count": 200}, None, None) for width in (5, 100)),
     ]
     return _unchecked([RowCase(*row[:3], row[4 if gpu else 3]) for row in rows], device)
 

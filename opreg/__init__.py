@@ -11,10 +11,12 @@ from opreg.kernels import fold_in as _fold_in  # noqa: F401
 from opreg.kernels.bernoulli import bernoulli
 from opreg.kernels.beta import beta
 from opreg.kernels.binomial import binomial
+from opreg.kernels.dirichlet import dirichlet
 from opreg.kernels.gamma import gamma
 from opreg.kernels.gumbel_softmax import gumbel_softmax, gumbel_softmax_grad
 from opreg.kernels.integers import integers
 from opreg.kernels.multinomial import multinomial
+from opreg.kernels.multinomial_counts import multinomial_counts
 from opreg.kernels.normal import normal
 from opreg.kernels.permutation import permutation
 from opreg.kernels.poisson import poisson
@@ -71,6 +73,7 @@ __all__ = [
     "beta",
     "binomial",
     "default_generator",
+    "dirichlet",
     "dispatch",
     "gamma",
     "get_num_threads",
@@ -81,6 +84,7 @@ __all__ = [
     "load_pipeline",
     "manual_seed",
     "multinomial",
+    "multinomial_counts",
     "normal",
     "permutation",
     "poisson",

@@ -35,12 +35,22 @@ class Regime:
     """Lets two neighbours share their words, if set in every regime. An attempt then gets its half for `words`."""
 
 
-Law = Direct | tuple[Regime, ...]
+@dataclass(frozen=True)
+class Hopeful:
+    """A law that one 32-bit word usually settles, so that four neighbours can share a Philox block."""
+
+    opening: Callable[..., tuple[bool, Any]]
+    """`opening(word, *parameters)` runs in float32 and returns (settled, value). The result's dtype must hold that."""
+    otherwise: tuple[Regime, ...]
+    """For the elements that it leaves, with fresh words."""
+
+
+Law = Direct | Hopeful | tuple[Regime, ...]
 
 
 def single_where(
     suits: Callable[..., bool], attempt: Callable[..., tuple[bool, float]], dtype: DType, halves: Halves | None = None
-) -> Law:
+) -> tuple[Regime, ...]:
     """One algorithm: in float32 for the parameter values that suit it, unless the result is float64."""
     wide = Regime(attempt, DOUBLE, None, halves)
     return (wide,) if dtype is FLOAT64 else (Regime(attempt, SINGLE, suits, halves), wide)

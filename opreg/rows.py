@@ -60,8 +60,11 @@ class RowOp(Parametric):
     def width(self) -> int:
         return self.source.shape[self.class_axis] if self.source.shape else 1
 
+    def own_batch(self) -> Shape:
+        return without(self.source.shape, self.class_axis)
+
     def batch(self) -> Batch:
-        shape = without(self.source.shape, self.class_axis)
+        shape = self.own_batch()
         return Batch(shape, (0,) * len(shape), shape)
 
     def with_classes(self, batch: Shape) -> Shape:

@@ -32,6 +32,10 @@ def _as(*names):
     return lambda rows: dict.fromkeys(names, rows)
 
 
+def _made_positive(name):
+    return lambda rows: {name: abs(rows) + 2.0**-10}
+
+
 ROW_RECORDS = {
     "softmax": RowRecord("softmax", _as("x"), exact=False, random=False),
     "softmax_grad": RowRecord("softmax_grad", _as("grad", "output"), exact=False, random=False),
@@ -42,6 +46,8 @@ ROW_RECORDS = {
     "many draws": RowRecord("multinomial", _as("logits"), {"num_samples": 300}),
     "distinct draws": RowRecord("multinomial", _as("logits"), {"num_samples": 5, "replacement": False}),
     "tokens": RowRecord("sample_logits", _as("logits"), {"temperature": 0.8, "top_k": 40, "top_p": 0.7, "min_p": 0.01}),
+    "shares": RowRecord("dirichlet", _made_positive("alpha")),
+    "counts": RowRecord("multinomial_counts", _made_positive("probs"), {"count": 3000}),
     "shuffle": RowRecord("shuffle", _as("x"), {"axis": -1}),
     "shuffle_grad": RowRecord("shuffle_grad", _as("grad")),
 }

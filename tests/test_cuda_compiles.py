@@ -69,7 +69,9 @@ def compile_rows(registry, compile_kernel, monkeypatch):
         compiled = []
         device = SimpleNamespace(
             limits=lambda index: Limits(132, 227 << 10),
-            load=lambda kernel, slots, index, threads: compiled.append(compile_kernel(kernel, slots, threads, *target)),
+            load=lambda kernel, slots, index, threads=256: compiled.append(
+                compile_kernel(kernel, slots, threads, *target)
+            ),
             Launcher=lambda *setup: SimpleNamespace(launch=lambda *call: NO_FAULT),
             clear=lambda *memory: None,
             read=lambda *memory: findings,
@@ -78,6 +80,7 @@ def compile_rows(registry, compile_kernel, monkeypatch):
         monkeypatch.setattr(opreg.plugins.cuda, "loader", device, raising=False)
         # A copy of the module, so that the real one never remembers these kernels.
         machine = runpy.run_module("opreg.plugins.cuda.machine")["CudaMachine"]
+        machine.sampler = lambda self, call: runpy.run_module("opreg.plugins.cuda.sampling")["specialize"](call)
         monkeypatch.setattr("opreg.plugins.cpu.machine.CpuMachine", machine)
         registry.plans = {}
         opreg.dispatch(op, **arguments)
@@ -146,6 +149,8 @@ EXACT_ROWS = {
     "many draws": ("multinomial", {"logits": np.ones(70_001, "int8"), "num_samples": 1000}),
     "distinct draws": ("multinomial", {"logits": MATRIX, "num_samples": 3, "replacement": False}),
     "shuffle": ("shuffle", {"x": np.ones((200, 64), "float16")}),
+    "shares": ("dirichlet", {"alpha": MATRIX, "dtype": "float64"}),
+    "counts": ("multinomial_counts", {"count": 5, "probs": MATRIX[:, :2]}),
     "small permutation": ("permutation", {"n": 9}),
 }
 

@@ -2,9 +2,13 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import opreg
-from tests.helpers import FLOATS, assert_same_bits, draw, host, numpy_dtype
+from opreg.arithmetic.precision import SINGLE
+from opreg.arithmetic.primitives import f64, float64_from_bits, u32
+from opreg.kernels import truncated_normal
+from tests.helpers import FLOATS, assert_same_bits, compiled, draw, host, numpy_dtype
 from tests.records import RECORDS
 
 
@@ -112,3 +116,17 @@ def test_a_truncated_normal_is_exponential_far_into_a_tail(device, dtype, distan
 def test_rounding_cannot_leave_a_truncated_normals_interval(device):
     sample = draw(device, "truncated_normal", mean=0, std=1, low=1.001, high=1.031, size=1000, dtype="bfloat16")
     assert set(sample.tolist()) == {1.0078125, 1.015625, 1.0234375}
+
+
+@pytest.mark.parametrize(("low", "high"), [(-np.inf, np.inf), (0, np.inf), (-2, 2), (1.1, 7), (-6, -0.5)])
+def test_inversion_reaches_both_ends_of_a_truncated_normal(registry, device, low, high):
+    invert = truncated_normal._invert
+    kernel = compiled(
+        lambda x, word, a, b: f64(invert(u32(word), f64(0), f64(1), float64_from_bits(a), float64_from_bits(b))[1]),
+        SINGLE,
+    )
+    steps = np.unique(np.geomspace(1, 2**31, 500).astype("int64")) - 1
+    bounds, law = np.float64([[low], [high]]).view("int64"), stats.truncnorm(low, high)
+    for top_bit, quantile in (0, law.ppf), (2**31, lambda share: -stats.truncnorm(-high, -low).ppf(share)):
+        found = kernel(device, 0.0, steps + top_bit, *bounds)
+        np.testing.assert_allclose(found, quantile((steps + 0.25) / 2**32), rtol=2e-6, atol=2e-7)

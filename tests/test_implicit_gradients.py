@@ -10,6 +10,7 @@ from opreg.arithmetic.elementary import log
 from opreg.arithmetic.implicit import log_slope
 from opreg.arithmetic.precision import DOUBLE, SINGLE
 from opreg.arithmetic.primitives import f64, float64_from_bits, real
+from opreg.dtypes import FLOAT32, FLOAT64
 from tests.helpers import compiled
 
 SHAPES = [1e-4, 0.01, 0.5, 1, 2.5, 5.9, 6.4, 7, 12, 100, 1e4]
@@ -27,9 +28,11 @@ def exact_log_slope(shape, x):
     return float(mpmath.diff(tail, shape) * mpmath.gamma(shape) * mpmath.exp(x) / x**shape)
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [(SINGLE, 1e-5), (DOUBLE, 1e-8)], ids=["single", "double"])
-def test_the_slope_out_to_the_far_tails(registry, device, precision, tolerance):
-    slope = log_slope()
+@pytest.mark.parametrize(
+    ("precision", "dtype", "tolerance"), [(SINGLE, FLOAT32, 1e-5), (DOUBLE, FLOAT32, 1e-5), (DOUBLE, FLOAT64, 1e-8)]
+)
+def test_the_slope_out_to_the_far_tails(registry, device, precision, dtype, tolerance):
+    slope = log_slope(dtype)
     kernel = compiled(lambda x, a, b, c: f64(slope(real(float64_from_bits(a)), real(x), log(real(x)))), precision)
     chances = np.array([1e-15, 1e-6, 0.01, 0.3, 0.45, 0.5])
     points = [

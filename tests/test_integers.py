@@ -13,26 +13,35 @@ from tests.helpers import compiled, draw
 INTS = st.integers(1 - 2**63, 2**63 - 1)
 
 
-@pytest.mark.parametrize("bits", [32, 64])
-def test_a_draw_is_the_whole_part_of_the_exact_product(registry, device, bits):
-    rng, cast = np.random.default_rng(0), u32 if bits == 32 else u64
-    attempt = integers._narrow if bits == 32 else integers._wide
+def test_a_wide_draw_is_the_whole_part_of_the_exact_product(registry, device):
+    attempt = integers._attempt
+    kernel = compiled(lambda x, a, b, count: i64(attempt((u64(a), u64(b)), i64(0), count)[1]), DOUBLE, INT64)
+    counts = [1, 3, 2**32, *np.random.default_rng(0).integers(1, 2**63, 300).tolist()]
+    # Fractions on both sides of a step, where a lost carry would show.
+    steps = [((count // 2 << 128) // count + side) % 2**128 for count in counts for side in (0, 1)]
+    fractions, counts = [*steps, 2**128 - 1], [*np.repeat(counts, 2).tolist(), counts[-1]]
+    words = np.array([divmod(each, 2**64) for each in fractions], "uint64").view("int64").T.copy()
+    expected = [fraction * count >> 128 for fraction, count in zip(fractions, counts, strict=True)]
+    assert kernel(device, 0.0, *words, np.array(counts)).tolist() == expected
+
+
+@pytest.mark.parametrize("count", [2**31 + 1, 3 << 30, 10**9, 12_345_677, 2**32 - 1])
+def test_every_result_is_settled_by_equally_many_words(registry, device, count):
+    opening = integers._opening
     kernel = compiled(
-        lambda x, a, b, count: i64(attempt((cast(a), cast(b)), i64(0), count)[1]),
-        SINGLE if bits == 32 else DOUBLE,
+        lambda x, word, count, c: opening(u32(word), i64(0), count)[1] if opening(u32(word), i64(0), count)[0] else -1,
+        SINGLE,
         INT64,
     )
-    counts = [1, 3, 2**24, *rng.integers(1, 2**24 if bits == 32 else 2**63, 300).tolist()]
-    # Fractions on both sides of a step, where a lost carry would show.
-    steps = [((count // 2 << 2 * bits) // count + side) % 4**bits for count in counts for side in (0, 1)]
-    fractions, counts = [*steps, 4**bits - 1], [*np.repeat(counts, 2).tolist(), counts[-1]]
-    words = [
-        np.array([part(each) for each in fractions], "uint64").view("int64")
-        for part in (lambda f: f >> bits, lambda f: f % 2**bits)
-    ]
-    assert kernel(device, 0.0, *words, np.array(counts)).tolist() == [
-        f * c >> 2 * bits for f, c in zip(fractions, counts, strict=True)
-    ]
+    results = kernel(device, 0.0, np.arange(100_000), np.array(count))
+    assert set(np.bincount(results[results >= 0])[:-1]) == {2**32 // count}
+
+
+@pytest.mark.parametrize("high", [3 << 30, 3 << 32])
+def test_a_range_that_often_needs_a_second_try(device, high):
+    values = draw(device, "integers", low=0, high=high, size=300_000)
+    for thirds in values % 3, values // (high // 3):
+        assert np.abs(np.bincount(thirds) - 100_000).max() < 1300
 
 
 @given(INTS, INTS)
@@ -63,15 +72,20 @@ def test_bernoulli_is_bool_and_marks_a_bad_element_false(device):
 
 
 def test_bernoulli_at_the_extreme_words(registry, device):
-    attempt = bernoulli._attempt
-    kernel = compiled(lambda prob, a, b, c: attempt((u32(a), u32(b)), prob)[1], SINGLE, INT64)
+    opening, break_tie = bernoulli._opening, bernoulli._break_tie
+
+    def outcome(prob, first, second, c):
+        settled, value = opening(u32(first), prob)
+        return value if settled else break_tie((u64(second), u64(0)), prob)[1]
+
     cases = [
         (0, 0, 0, 0),
-        (2.0**-64, 0, 0, 1),
-        (2.0**-64, 0, 1, 0),
+        (2.0**-85, 0, 2047, 1),
+        (2.0**-85, 0, 2048, 0),
+        (2.0**-85, 1, 0, 0),
         (1, -1, -1, 1),
-        (1 - 2.0**-53, -1, -2048, 0),
-        (1 - 2.0**-53, -1, -2049, 1),
+        (1 - 2.0**-53, -1, -(2**43), 0),
+        (1 - 2.0**-53, -1, -(2**43) - 1, 1),
     ]
     prob, first, second, expected = map(np.array, zip(*cases, strict=True))
-    assert kernel(device, prob, first, second).tolist() == expected.tolist()
+    assert compiled(outcome, DOUBLE, INT64)(device, prob, first, second).tolist() == expected.tolist()

@@ -44,6 +44,56 @@ FITS = {
 }
 
 
+def erfc_rest(y):
+    z = 4 * y / (1 - y) / mp.sqrt(2)
+    return (mp.erfc(z) * mp.exp(z * z) - 1) / y
+
+
+def quantile_ratio(w):
+    t = mp.sqrt(-mp.expm1(-w))
+    return mp.sqrt(2) * mp.erfinv(t) / t
+
+
+# name: (what it approximates, the function, its interval, terms)
+SINGLE_FITS = {
+    "EXP2": ("(2^r - 1) / r for |r| <= 1/2", lambda r: mp.expm1(r * mp.log(2)) / r, (-0.5, 0.5001), 5),
+    "NORMAL_TAIL": ("(2 Phi(-z) exp(z^2 / 2) - 1) / y in y = z / (z + 4), for z <= 9", erfc_rest, (0, 9 / 13), 8),
+    "NEAR_QUANTILE": ("Phi^-1((1 + t) / 2) / t in w = -log(1 - t^2) <= 6.25", quantile_ratio, (0, 6.25), 10),
+    "FAR_QUANTILE": (
+        "The same in sqrt(w) - 3.75, to w = 25",
+        lambda s: quantile_ratio((s + 3.75) ** 2),
+        (-1.25, 1.25),
+        9,
+    ),
+}
+
+
+def gamma_slope(u, ratio):
+    """shape d(log x)/d(shape), for shape + 1 = 1 / u and x = ratio (shape + 1)."""
+    shape, x = 1 / mp.mpf(u) - 1, ratio / mp.mpf(u)
+
+    def series(a):
+        return mp.hyp1f1(1, a + 1, x, maxterms=10**6)
+
+    return float(series(shape) * (mp.psi(0, shape + 1) - mp.log(x)) - mp.diff(series, shape))
+
+
+def gamma_slope_tables(u_terms=5, z_terms=7):
+    """By least squares on the relative error, with little weight where no variate falls."""
+    inverses = (1 + np.cos(np.pi * (np.arange(24) + 0.5) / 24)) / 2
+    ratios = np.r_[np.exp(-np.geomspace(80, 3, 12)), np.geomspace(0.06, 40, 70)]
+    u, ratio = (grid.ravel() for grid in np.meshgrid(inverses, ratios))
+    reached = (ratio - 1 - np.log(ratio)) / u < 38
+    kept = reached | (ratio < 1)
+    u, ratio, reached = u[kept], ratio[kept], reached[kept]
+    exact, z = np.array(list(map(gamma_slope, u, ratio))), 4 / (2 + ratio) - 1
+    weight = np.where(reached | (u > 0.09), 1, 0.01) / exact
+    powers = np.polynomial.polynomial.polyvander2d(2 * u - 1, z, (u_terms - 1, z_terms - 1))
+    basis = np.c_[powers, powers * np.log(ratio)[:, None]] * (u * (z + 1) * weight)[:, None]
+    fitted = np.linalg.lstsq(basis, (exact - np.log(ratio) / (ratio - 1)) * weight, rcond=1e-7)[0]
+    return fitted.reshape(2, u_terms, z_terms)[:, ::-1, ::-1]
+
+
 def literals(coefficients, dtype):
     return "(" + ", ".join(repr(float(dtype(c))) for c in coefficients) + ")"
 
@@ -55,8 +105,12 @@ def main():
         single, double = (mp.chebyfit(function, interval, n) for n in terms)
         print(f"# {meaning}")
         print(f"{name} = by_precision({literals(single, np.float32)}, {literals(double, np.float64)})")
-    print("# (2^r - 1) / r for |r| <= 1/2, in float32")
-    print(f"EXP2 = {literals(mp.chebyfit(lambda r: mp.expm1(r * mp.log(2)) / r, (-0.5, 0.5001), 5), np.float32)}")
+    for name, (meaning, function, interval, terms) in SINGLE_FITS.items():
+        print(f"# {meaning}, in float32")
+        print(f"{name} = {literals(mp.chebyfit(function, interval, terms), np.float32)}")
+    print("# The two polynomials of `implicit.fitted_log_slope`, with a row for each power of their first variable")
+    for name, table in zip(("SLOPE_PLAIN", "SLOPE_LOGGED"), gamma_slope_tables(), strict=True):
+        print(f"{name} = ({', '.join(literals(row, np.float32) for row in table)})")
     # Only half-integers occur, so interpolate at some of those.
     nodes = [1 / mp.mpf(y) ** 2 for y in (1.5, 2.5, 3.5, 10.5)]
     powers = mp.matrix([[z**k for k in (3, 2, 1, 0)] for z in nodes])

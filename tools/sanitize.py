@@ -35,7 +35,11 @@ def row_calls():
         yield partial(opreg.sample_logits, x, top_k=min(shape[1], 50), top_p=0.9, **unchecked)
         yield partial(opreg.sample_logits, x.round(), top_k=shape[1] // 2, min_p=0.01, **unchecked)
         yield partial(opreg.shuffle, x, axis=1, rng=1)
+        yield partial(opreg.dirichlet, abs(x), **unchecked)
+        yield partial(opreg.multinomial_counts, 1000, abs(x), **unchecked)
     yield partial(opreg.softmax, floats(2049, 37, dtype="float16"), 0)
+    yield partial(opreg.bernoulli, abs(floats(1001)), rng=1, check=False)
+    yield partial(opreg.integers, 0, 3 << 30, size=(9, 1001), region=np.s_[1:, 3:], rng=1, device="cuda")
     yield partial(opreg.shuffle, floats(1001, 12), rng=1)
     yield partial(opreg.permutation, 100, rng=opreg.Key(list(range(70))), device="cuda")
 

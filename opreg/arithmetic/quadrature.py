@@ -5,20 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from opreg.arithmetic.primitives import fma
+from opreg.arithmetic.unrolling import Step, in_turn
+
 Integrand = Callable[[Any, float], float]
 """(state, a place from 0 to 1)."""
 
 
-def _weighted_sum(integrand: Integrand, places: list[float], weights: list[float]) -> Callable[[Any], float]:
-    if len(places) == 1:
-        place, weight = places[0], weights[0]
-        return lambda state: weight * integrand(state, place)
-    half = len(places) // 2
-    early = _weighted_sum(integrand, places[:half], weights[:half])
-    late = _weighted_sum(integrand, places[half:], weights[half:])
-    return lambda state: early(state) + late(state)
-
-
 def mean_of(integrand: Integrand, nodes: int) -> Callable[[Any], float]:
+    def term(place: float, weight: float) -> Step:
+        return lambda state, total: fma(weight, integrand(state, place), total)
+
     places, weights = np.polynomial.legendre.leggauss(nodes)
-    return _weighted_sum(integrand, ((places + 1) / 2).tolist(), (weights / 2).tolist())
+    add_all = in_turn(list(map(term, ((places + 1) / 2).tolist(), (weights / 2).tolist())))
+    return lambda state: add_all(state, 0.0)

@@ -1,5 +1,7 @@
 """The `opreg` command."""
 
+from typing import Any
+
 import typer
 
 from opreg.cli import pipelines, plugins
@@ -10,5 +12,6 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for _name, _command in (*pipelines.COMMANDS.items(), *plugins.COMMANDS.items()):
+_commands: dict[str, Any] = {**pipelines.COMMANDS, **plugins.COMMANDS}
+for _name, _command in _commands.items():
     app.command(_name)(_command)

@@ -2,13 +2,14 @@
 
 from typing import Annotated, Self, Unpack
 
-from opreg.arithmetic.philox import Words, two_words_each
-from opreg.arithmetic.precision import SINGLE, double
-from opreg.arithmetic.primitives import f64, select
+from opreg.arithmetic.philox import Words
+from opreg.arithmetic.precision import DOUBLE, double
+from opreg.arithmetic.primitives import f64, floor, select, u32
+from opreg.arithmetic.variates import unit
 from opreg.dispatcher import invoke
 from opreg.draws import Array, DrawOptions
 from opreg.dtypes import BOOL, NUMBERS, DType
-from opreg.laws import Law, Regime
+from opreg.laws import Hopeful, Law, Regime
 from opreg.loading import register_op
 from opreg.parameters import PROBABILITY, parameter
 from opreg.samplers import CountSampler
@@ -16,9 +17,14 @@ from opreg.spec import Operand
 
 
 @double
-def _attempt(words: Words, prob: float) -> tuple[bool, int]:
-    # Whether a 64-bit fraction is under prob. The difference is exact wherever the second word could matter.
-    return True, select(f64(words[1]) * 2.0**-32 < prob * 2.0**32 - f64(words[0]), 1, 0)
+def _opening(word: int, prob: float) -> tuple[bool, int]:
+    # The word starts a long fraction. It settles whether that is under prob, unless prob starts the same way.
+    lead = prob * 2.0**32 - f64(u32(word))
+    return (lead >= 1.0) | (lead <= 0.0), select(lead > 0.0, 1, 0)
+
+
+def _break_tie(words: Words, prob: float) -> tuple[bool, int]:
+    return True, select(unit(words[0]) < prob * 2.0**32 - floor(prob * 2.0**32), 1, 0)
 
 
 @register_op
@@ -30,7 +36,7 @@ class Bernoulli(CountSampler):
     prob: Annotated[Operand, parameter(PROBABILITY)]
 
     def law(self) -> Law:
-        return (Regime(_attempt, SINGLE, None, two_words_each),)
+        return Hopeful(_opening, (Regime(_break_tie, DOUBLE),))
 
     def largest_count(self, *numbers: float) -> float:
         return 1
@@ -43,5 +49,5 @@ class Bernoulli(CountSampler):
 
 
 def bernoulli(prob: Array, **options: Unpack[DrawOptions]) -> Array:
-    """Draw True with probability `prob`, which is resolved to 2^-64. A `dtype` other than bool gives 0 and 1."""
+    """Draw True with probability `prob`, which is resolved to 2^-85. A `dtype` other than bool gives 0 and 1."""
     return invoke("bernoulli", (prob,), options)

@@ -73,7 +73,7 @@ class BetaAlphaGrad(Replay):
     beta: Annotated[Operand, parameter(POSITIVE)]
 
     def law(self) -> Law:
-        slope, first = log_slope(), self.of_alpha
+        slope, first = log_slope(self.result_dtype), self.of_alpha
 
         def attempt(words: Words, grad: float, alpha: float, beta: float) -> tuple[bool, float]:
             a, b = real(alpha), real(beta)

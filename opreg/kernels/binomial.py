@@ -33,7 +33,7 @@ def _rarer(prob: float) -> float:
     return minimum(prob, 1.0 - prob)
 
 
-def _has_small_mean(count: int, prob: float) -> bool:
+def has_small_mean(count: int, prob: float) -> bool:
     return f64(count) * _rarer(prob) < SMALL_MEAN
 
 
@@ -41,13 +41,13 @@ def _successes(rarer_count: int, count: int, prob: float) -> int:
     return count - rarer_count if prob > 0.5 else rarer_count
 
 
-def _by_inversion(words: Words, count: int, prob: float) -> tuple[bool, int]:
+def by_inversion(words: Words, count: int, prob: float) -> tuple[bool, int]:
     n, p = f64(count), _rarer(prob)
     accepted, k = invert(words[0], n * (log1pmx(-p) - p), n, p / (1.0 - p), 1.0)
     return accepted, _successes(k, count, prob)
 
 
-def _by_rejection(words: Words, count: int, prob: float) -> tuple[bool, int]:
+def by_rejection(words: Words, count: int, prob: float) -> tuple[bool, int]:
     n, p = f64(count), _rarer(prob)
     base = floor(n * p)
     # The rest of the mean, with what rounding took from the product, and from a count above 2^53.
@@ -71,7 +71,7 @@ class Binomial(CountSampler):
     prob: Annotated[Operand, parameter(PROBABILITY)]
 
     def law(self) -> Law:
-        return Regime(_by_inversion, DOUBLE, _has_small_mean), Regime(_by_rejection, DOUBLE)
+        return Regime(by_inversion, DOUBLE, has_small_mean), Regime(by_rejection, DOUBLE)
 
     def largest_count(self, *numbers: float) -> float:
         count, prob = numbers

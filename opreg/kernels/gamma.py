@@ -17,7 +17,7 @@ from opreg.samplers import Replay, Sampler
 from opreg.spec import Operand
 
 
-def _halves(words: Words) -> tuple[float, int, float, int]:
+def normal_halves(words: Words) -> tuple[float, int, float, int]:
     # A Philox block and a Box-Muller transform are most of an attempt's cost, and are enough for two.
     even, odd = normal_pair(words[0], words[1])
     return even, words[2], odd, words[3]
@@ -54,12 +54,12 @@ class Gamma(Sampler):
     log: bool = False
 
     def law(self) -> Law:
-        return single_where(_suits_single, _log_attempt if self.log else _attempt, self.result_dtype, _halves)
+        return single_where(_suits_single, _log_attempt if self.log else _attempt, self.result_dtype, normal_halves)
 
 
 def boosted(shape: float, slack: float, value: float) -> tuple[float, float]:
     """An accepted attempt's standard variate, and its logarithm."""
-    boost = select(shape < 1.0, slack / shape, 0.0)
+    boost = select(shape < 1.0, slack * moderate_reciprocal(shape), 0.0)
     return times_exp(value, 1.0, boost), log(value) + boost
 
 
@@ -77,7 +77,9 @@ class _GammaReplay(Replay):
             x, log_x = boosted(real(alpha), slack, value)
             return slack < 0.0, real(grad) * derivative(real(alpha), real(scale), x, log_x)
 
-        return single_where(lambda grad, alpha, scale: _suits_single(alpha, scale), attempt, self.result_dtype, _halves)
+        return single_where(
+            lambda grad, alpha, scale: _suits_single(alpha, scale), attempt, self.result_dtype, normal_halves
+        )
 
 
 @register_op
@@ -87,7 +89,7 @@ class GammaAlphaGrad(_GammaReplay):
     name = "gamma_alpha_grad"
 
     def law(self) -> Law:
-        slope = log_slope()
+        slope = log_slope(self.result_dtype)
         if self.log:
             return self.replaying(lambda shape, scale, x, log_x: slope(shape, x, log_x))
         return self.replaying(lambda shape, scale, x, log_x: select(x > 0.0, x * slope(shape, x, log_x) * scale, 0.0))

@@ -1,45 +1,50 @@
-"""Uniform integers, as the whole part of the range times a long random fraction. No draw is rejected."""
+"""Uniform integers: the whole part of the range times a random fraction.
+
+A 32-bit fraction settles it unless it is one of the few that would favour some results (Lemire, 2019). Those, and wider
+ranges, take a 128-bit one.
+"""
 
 import functools
 from dataclasses import replace
 from typing import Annotated, Unpack
 
 from opreg.arithmetic.formats import NOT_WHOLE
-from opreg.arithmetic.philox import Words, two_words_each
-from opreg.arithmetic.precision import DOUBLE, SINGLE
-from opreg.arithmetic.primitives import i64, select, u32, u64, wide_product
+from opreg.arithmetic.philox import Words
+from opreg.arithmetic.precision import DOUBLE, double
+from opreg.arithmetic.primitives import f64, high_product, i64, maximum, select, u32, u64, wide_product
 from opreg.dispatcher import invoke
 from opreg.draws import Array, DrawOptions
 from opreg.dtypes import NUMBERS, UINT64, DType
-from opreg.laws import Law, Regime
+from opreg.laws import Hopeful, Law, Regime
 from opreg.loading import register_op
 from opreg.parameters import parameter
 from opreg.samplers import CountSampler
 from opreg.spec import Domain, Operand
 
-NARROW = 2**24
 _WHOLE = Domain(lambda bound: bound != NOT_WHOLE, "a whole number under 2^63 in size")
 _BOUND = replace(parameter(_WHOLE, whole=True), dtypes=tuple(dtype for dtype in NUMBERS if dtype is not UINT64))
 
 
-def _narrow(words: Words, low: int, high: int) -> tuple[bool, int]:
-    count = u32(high - low)
-    whole, rest = wide_product(count, u64(words[0]))
-    return True, low + i64(whole + ((u64(rest) + wide_product(count, u64(words[1]))[0]) >> u64(32)))
+def _opening(word: int, low: int, high: int) -> tuple[bool, int]:
+    count = u64(high) - u64(low)
+    whole, rest = wide_product(u32(count), u64(word))
+    # A result's words have rests a count apart, so every result has equally many under a multiple of the count.
+    is_fair = (count < u64(2**32)) & (u64(rest) < u64(u32(count)) * u64(_fair_share(f64(u32(count)))))
+    is_word = count == u64(2**32)
+    return is_fair | is_word, low + i64(u32(select(is_word, u32(word), u32(whole))))
 
 
-def _high_product(a: int, b: int) -> int:
-    """From 32-bit halves: no CPU has a vector instruction for it."""
-    a_low, a_high, b_low, b_high = u64(u32(a)), a >> u64(32), u64(u32(b)), b >> u64(32)
-    middle = a_high * b_low + (a_low * b_low >> u64(32))
-    return a_high * b_high + (middle >> u64(32)) + (a_low * b_high + u64(u32(middle)) >> u64(32))
+@double
+def _fair_share(count: float) -> int:
+    """The whole part of 2^32 / count, which rounding cannot push up to the next."""
+    return i64(2.0**32 / maximum(1.0, count))
 
 
-def _wide(words: Words, low: int, high: int) -> tuple[bool, int]:
+def _attempt(words: Words, low: int, high: int) -> tuple[bool, int]:
     count = u64(high) - u64(low)
     rest = u64(words[0] * count)
-    carry = select(u64(rest + _high_product(words[1], count)) < rest, 1, 0)
-    return True, i64(u64(low) + _high_product(words[0], count) + u64(carry))
+    carry = select(u64(rest + u64(high_product(i64(words[1]), i64(count)))) < rest, 1, 0)
+    return True, i64(u64(low) + u64(high_product(i64(words[0]), i64(count))) + u64(carry))
 
 
 @functools.cache
@@ -68,10 +73,7 @@ class Integers(CountSampler):
         return 0
 
     def law(self) -> Law:
-        return (
-            Regime(_narrow, SINGLE, lambda low, high: u64(high) - u64(low) <= u64(NARROW), two_words_each),
-            Regime(_wide, DOUBLE, None, two_words_each),
-        )
+        return Hopeful(_opening, (Regime(_attempt, DOUBLE),))
 
 
 def integers(low: Array, high: Array, **options: Unpack[DrawOptions]) -> Array:

@@ -1,6 +1,8 @@
-"""The truncated normal distribution, by rejection from a normal, an exponential (Robert, 1995) or a uniform.
+"""The truncated normal distribution.
 
-A draw is a step from the interval's point that is nearest to the mean, so it keeps its precision far into a tail.
+Below float64, an interval that holds much of the law is drawn by inversion. Any other is drawn by rejection from a
+normal, an exponential (Robert, 1995) or a uniform, as a step from the interval's point that is nearest to the mean, so
+that it keeps its precision far into a tail.
 """
 
 import functools
@@ -9,15 +11,28 @@ from typing import Annotated, ClassVar, Unpack
 
 from opreg.arithmetic.elementary import exp, log
 from opreg.arithmetic.formats import neighbours
+from opreg.arithmetic.normal_quantiles import chance_below, quantile
 from opreg.arithmetic.philox import Words
 from opreg.arithmetic.precision import by_precision, double
-from opreg.arithmetic.primitives import f64, fma, maximum, minimum, moderate_reciprocal, moderate_sqrt, real, select
+from opreg.arithmetic.primitives import (
+    f32,
+    f64,
+    fma,
+    i32,
+    maximum,
+    minimum,
+    moderate_reciprocal,
+    moderate_sqrt,
+    real,
+    select,
+    u32,
+)
 from opreg.arithmetic.quadrature import mean_of
 from opreg.arithmetic.variates import normal_pair, positive_unit
 from opreg.dispatcher import invoke
 from opreg.draws import Array, DrawOptions
-from opreg.dtypes import DType
-from opreg.laws import Law, single_where
+from opreg.dtypes import FLOAT64, DType
+from opreg.laws import Hopeful, Law, single_where
 from opreg.loading import register_op
 from opreg.parameters import FINITE, POSITIVE, parameter
 from opreg.samplers import Sampler
@@ -26,6 +41,8 @@ from opreg.spec import Domain, Operand
 _BOUND = Domain(lambda bound: bound == bound, "a number or infinite")
 # Around the mean, the normal and the uniform are equally good at this width; each is accepted about half of the time.
 WIDE = 2.5
+# Inversion resolves a part in 10^7 of the whole law, so the interval must hold this much of it.
+LEAST_MASS = 0.125
 FARTHEST = 2.0**400
 # An integral stops where the density has fallen by this many powers of e.
 FALL = by_precision(18.0, 32.0)
@@ -73,6 +90,29 @@ def _suits_single(mean: float, std: float, low: float, high: float) -> bool:
     return in_range & (abs(mode - mean) <= 2.0**30 * std) & (high - low >= 2.0**-30 * std)
 
 
+@double
+def _offsets(mean: float, std: float, low: float, high: float) -> tuple[bool, float, float]:
+    in_range = (std >= 2.0**-60) & (std <= 2.0**60) & (abs(mean) <= 2.0**100)
+    return in_range, f32(low - mean), f32(high - mean)
+
+
+def _invert(
+    word: int, mean: float, std: float, low: float, high: float
+) -> tuple[bool, float, float, float, float, float]:
+    """Whether it settles the draw; that and the two bounds in standard deviations; the shares under it and over it."""
+    in_range, start, end = _offsets(mean, std, low, high)
+    unit = moderate_reciprocal(real(std))
+    start, end = maximum(-16.0, start * unit), minimum(16.0, end * unit)
+    before, after = chance_below(start), chance_below(-end)
+    # The top bit picks the end to count from, so both tails use every other bit.
+    mass, from_end, share = 1.0 - before - after, i32(word) < 0, 0.5 * positive_unit(u32(word << 1))
+    near, far = select(from_end, after, before), select(from_end, before, after)
+    lead = fma(share + share, mass, fma(near, 2.0, -1.0))
+    z = quantile(fma(share, mass, near), fma(1.0 - share, mass, far), select(from_end, -lead, lead))
+    settled = in_range & (mass >= LEAST_MASS) & (z > start) & (z < end)
+    return settled, z, start, end, select(from_end, 1.0 - share, share), select(from_end, share, 1.0 - share)
+
+
 @functools.cache
 def _interval(dtype: DType) -> Domain:
     around, largest = neighbours(dtype), dtype.largest
@@ -95,6 +135,10 @@ class _Truncated(Sampler):
     low: Annotated[Operand, parameter(_BOUND)]
     high: Annotated[Operand, parameter(_BOUND)]
 
+    def both_ways(self, opening: Callable[..., tuple[bool, float]], attempt: Callable[..., tuple[bool, float]]) -> Law:
+        regimes = single_where(_suits_single, attempt, self.result_dtype)
+        return regimes if self.result_dtype is FLOAT64 else Hopeful(opening, regimes)
+
 
 @register_op
 class TruncatedNormal(_Truncated):
@@ -110,17 +154,25 @@ class TruncatedNormal(_Truncated):
         around, largest = neighbours(self.result_dtype), self.result_dtype.largest
 
         @double
-        def place(step: float, mean: float, std: float, low: float, high: float) -> float:
-            # Both bounds are values of the result dtype, so rounding to it cannot leave them.
+        def ends(low: float, high: float) -> tuple[float, float]:
+            """Both are values of the result dtype, so rounding to it cannot leave them."""
             under, over = around(minimum(high, largest))
-            first, last = around(maximum(low, -largest))[1], select(over <= high, over, under)
+            return around(maximum(low, -largest))[1], select(over <= high, over, under)
+
+        def opening(word: int, mean: float, std: float, low: float, high: float) -> tuple[bool, float]:
+            inverted, (first, last) = _invert(word, mean, std, low, high), ends(low, high)
+            return inverted[0], minimum(real(last), maximum(real(first), fma(inverted[1], real(std), real(mean))))
+
+        @double
+        def place(step: float, mean: float, std: float, low: float, high: float) -> float:
+            first, last = ends(low, high)
             return minimum(maximum(fma(f64(step), select(high < mean, -std, std), _mode(mean, low, high)), first), last)
 
         def attempt(words: Words, mean: float, std: float, low: float, high: float) -> tuple[bool, float]:
             accepted, step = _step(words, _frame(mean, std, low, high))
             return accepted, place(step, mean, std, low, high)
 
-        return single_where(_suits_single, attempt, self.result_dtype)
+        return self.both_ways(opening, attempt)
 
 
 def _density(stretch: tuple[float, float, float], place: float) -> float:
@@ -170,7 +222,12 @@ class _Slope(_Truncated):
             accepted, step = _step(words, frame)
             return accepted, slopes(frame, step, high < mean)[which]
 
-        return single_where(_suits_single, attempt, self.result_dtype)
+        def opening(word: int, mean: float, std: float, low: float, high: float) -> tuple[bool, float]:
+            settled, z, start, end, under, over = _invert(word, mean, std, low, high)
+            by_low, by_high = over * exp(0.5 * (z - start) * (z + start)), under * exp(0.5 * (z - end) * (z + end))
+            return settled, (1.0 - by_low - by_high, z - start * by_low - end * by_high, by_low, by_high)[which]
+
+        return self.both_ways(opening, attempt)
 
 
 for _which, (_parameter, _name) in enumerate(TruncatedNormal.gradients.items()):

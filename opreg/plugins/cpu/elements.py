@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from opreg.arithmetic.philox import MAX_ATTEMPTS
-from opreg.arithmetic.primitives import i32
+from opreg.arithmetic.primitives import i32, u32
 from opreg.plugins.cpu.natives import SCRATCH_BYTES, apart, hot, lowest_bit, matches, scratch
 from opreg.plugins.cpu.tiles import (
     BUFFER,
@@ -16,9 +16,9 @@ from opreg.plugins.cpu.tiles import (
     slot_at,
     stager,
 )
-from opreg.plugins.cpu.words import ROW, Keys, counter_reader, word_drawers, words_at
+from opreg.plugins.cpu.words import ROW, Keys, counter_reader, opening_drawer, word_drawers, words_at
 from opreg.plugins.shared.memory import LOAD, STORE
-from opreg.plugins.shared.program import Program, Sources
+from opreg.plugins.shared.program import Parameters, Program, Sources
 from opreg.plugins.shared.walk import CALLS, FIRST_PARAMETER, NO_FAULT, OFFSET, OUT, POSITION, SEED, TAG, Mode
 
 # An element's state is the index of its regime while it waits for a value, and then one of these.
@@ -108,15 +108,16 @@ def _settler(program: Program, regime: int) -> Settle:
             left += 1 if state == regime else 0
         return left
 
+    tried = int(program.opening is not None)
     later = _settler(program, regime + 1) if regime + 1 < len(program.attempts) else _nothing_left
 
     def settle(args: int, buffers: int, keys: Keys, sources: Sources, destination: int, count: int, seen: int) -> None:
         if seen & (1 << regime):
-            tries = 0
+            tries = tried
             if seen == 1 << regime and count % LANES == 0:
                 words = draw_tile(args, buffers + WORDS, keys, count, tries)
                 attempt_all(args, words, keys, sources, destination, buffers + STATES, count, tries)
-                tries = 1
+                tries += 1
             pending = _select(buffers, regime, count)
             while pending > 0 and tries < MAX_ATTEMPTS:
                 pending = attempt_pending(args, buffers, keys, sources, destination, pending, tries)
@@ -134,29 +135,43 @@ def _nothing_left(
     return
 
 
-def element_driver(program: Program) -> Body:
-    parameters_at, valid, regime_of, invalid = (
-        program.parameters_at,
-        program.valid,
-        program.regime_of,
-        program.invalid_bits,
+def _classifier(program: Program) -> Callable[[int, int, Keys, Sources, int, int], int]:
+    """Gives each element its first state, after a hopeful law's opening. Returns a bit for each state in the tile."""
+    parameters_at, valid, regime_of, opening = program.parameters_at, program.valid, program.regime_of, program.opening
+    draw, store = (
+        opening_drawer(program) if opening else lambda args, words, keys, count: 0,
+        STORE[program.dtype.itemsize],
     )
-    seeds, calls, positions = (stager(program.access[slot], slot) for slot in (SEED, CALLS, POSITION))
-    stage_parameters, (destination_of, flush) = parameter_stager(program), output_tiles(program)
-    settle, store = _settler(program, 0), STORE[program.dtype.itemsize]
 
-    def classify(states: int, sources: Sources, count: int) -> int:
-        seen = i32(0)
+    def open_one(words: int, destination: int, i: int, parameters: Parameters) -> int:
+        settled, bits = opening(u32(load32(words, i)), parameters)  # type: ignore[misc]
+        store(destination, i, bits)
+        regime = regime_of(parameters)
+        return DONE if settled else regime
+
+    first_state = open_one if opening else lambda words, destination, i, parameters: regime_of(parameters)
+
+    def classify(args: int, buffers: int, keys: Keys, sources: Sources, destination: int, count: int) -> int:
+        seen, states, words = i32(0), buffers + STATES, draw(args, buffers + WORDS, keys, count)
         for i in range(count):
             parameters = parameters_at(sources, i)
-            regime = regime_of(parameters)
-            state = regime if valid(parameters) else FAULT
+            state = first_state(words, destination, i, parameters)
+            state = state if valid(parameters) else FAULT
             store8(states, i, state)
             seen = i32(seen | 1 << state)
         # `_select` reads whole cache lines.
         for i in range(64):
             store8(states + count, i, DONE)
         return seen
+
+    return classify
+
+
+def element_driver(program: Program) -> Body:
+    classify, invalid = _classifier(program), program.invalid_bits
+    seeds, calls, positions = (stager(program.access[slot], slot) for slot in (SEED, CALLS, POSITION))
+    stage_parameters, (destination_of, flush) = parameter_stager(program), output_tiles(program)
+    settle, store = _settler(program, 0), STORE[program.dtype.itemsize]
 
     @apart
     def body(args: int, first: int, stop: int) -> int:
@@ -169,7 +184,8 @@ def element_driver(program: Program) -> Body:
                 stage_parameters(args, buffers, start, count),
                 destination_of(args, buffers, start, count),
             )
-            settle(args, buffers, keys, sources, destination, count, classify(buffers + STATES, sources, count))
+            seen = classify(args, buffers, keys, sources, destination, count)
+            settle(args, buffers, keys, sources, destination, count, seen)
             for i in range(_select(buffers, FAULT, count)):
                 element = load32(buffers + PENDING, i)
                 store(destination, element, invalid)

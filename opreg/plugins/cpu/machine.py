@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from opreg.arithmetic.precision import DOUBLE
-from opreg.context import Call, Context
+from opreg.context import Call, Context, Kernel
 from opreg.dtypes import UINT8
 from opreg.frameworks.numpy import HUGE_PAGE, aligned_allocator
 from opreg.plugins.cpu import loader
@@ -113,6 +113,11 @@ class CpuMachine:
 
     def segments(self) -> Any:
         return importlib.import_module("opreg.plugins.cpu.segments")
+
+    def sampler(self, call: Call) -> Kernel:
+        from opreg.plugins.cpu.sampling import specialize
+
+        return specialize(call)
 
     def clear(self, ctx: Context, address: int, length: int) -> None:
         ctypes.memset(address, 0, length)

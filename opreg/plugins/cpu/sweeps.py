@@ -10,6 +10,7 @@ from typing import Any, Final
 from opreg.arithmetic.philox import philox
 from opreg.arithmetic.precision import Kit
 from opreg.arithmetic.primitives import i32
+from opreg.arithmetic.unrolling import in_turn
 from opreg.plugins.cpu.natives import hot
 from opreg.plugins.cpu.team import TEAM, Items
 from opreg.plugins.cpu.tiles import round_up
@@ -22,7 +23,6 @@ from opreg.plugins.shared.rows.sweeping import (
     PIECE,
     Summaries,
     Sweeping,
-    in_turn,
     totals_reader,
     totals_writer,
 )

@@ -10,7 +10,7 @@ from opreg.arithmetic.primitives import u32
 from opreg.plugins.cpu.natives import hot
 from opreg.plugins.cpu.tiles import LANES, TILE, round_up, slot_at
 from opreg.plugins.shared.memory import LOAD, STORE
-from opreg.plugins.shared.program import Program
+from opreg.plugins.shared.program import OPENING_SHIFT, Program, one_of_four
 from opreg.plugins.shared.walk import OFFSET, POSITION, TAG, Mode
 
 ROW = 4 * (TILE + 2 * LANES)
@@ -69,3 +69,30 @@ def word_drawers(program: Program) -> tuple[Draw, Draw]:
 
     in_pairs = program.group_shift == 1 and program.access[POSITION].mode is Mode.DENSE
     return each, pairs if in_pairs else each
+
+
+def opening_drawer(program: Program) -> Callable[[int, int, Keys, int], int]:
+    """As a `Draw`, for a hopeful law's one word for each element."""
+    key_at = program.key_at
+
+    @hot
+    def each(args: int, words: int, keys: Keys, count: int) -> int:
+        offset, tag = slot_at(args, OFFSET), slot_at(args, TAG)
+        for i in range(round_up(count)):
+            seed, block = key_at(keys[0], keys[1], i, offset)
+            position = load64(keys[2], i)
+            store32(words, i, one_of_four(philox(seed, block, tag + (position >> OPENING_SHIFT)), position))
+        return words
+
+    @hot
+    def fours(args: int, words: int, keys: Keys, count: int) -> int:
+        seed, block = key_at(keys[0], keys[1], 0, slot_at(args, OFFSET))
+        position: int = load64(keys[2], 0)
+        first, lead = slot_at(args, TAG) + (position >> OPENING_SHIFT), position & 3
+        for i in range(round_up((lead + count + 3) >> OPENING_SHIFT)):
+            a, b, c, d = philox(seed, block, first + i)
+            store64(words, 2 * i, join(a, b))
+            store64(words, 2 * i + 1, join(c, d))
+        return words + 4 * lead
+
+    return fours if program.access[POSITION].mode is Mode.DENSE else each

@@ -102,6 +102,28 @@ def _unit_trier(program: Program, rank: int, paired: bool) -> TryUnit:
     return try_two if paired else try_one
 
 
+def mender(program: Program, rank: int) -> Callable[[Arguments, int, int], int]:
+    """For a lane alone, after a hopeful law's opening: settles the elements that a mask marks from an index on."""
+    try_one = _unit_trier(program, rank, paired=False)
+
+    def mend(args: Arguments, first: int, marks: int) -> int:
+        fault, blocks_used = NO_FAULT, i32(BLOCKS_PER_ATTEMPT)
+        while marks != 0:
+            index = first_marked(args, first, marks)
+            wanted, _, faulty = try_one(args, index, i32(0), i32(1), blocks_used, True, False)
+            fault = min(fault, NO_FAULT if faulty == UNFAULTED else index)
+            blocks_used = i32(BLOCKS_PER_ATTEMPT + (blocks_used if wanted else 0))
+            marks = marks if wanted else marks & (marks - 1)
+        return fault
+
+    return mend
+
+
+def first_marked(args: Arguments, first: int, marks: int) -> int:
+    index: int = first + count_bits(i32(~marks & (marks - 1)))
+    return index
+
+
 def element_driver(program: Program, rank: int, paired: bool) -> Callable[[Arguments], None]:
     """`paired`: a lane's unit is two elements that share their words, the first at an even position."""
     try_unit, width = _unit_trier(program, rank, paired), 2 if paired else 1

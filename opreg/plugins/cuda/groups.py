@@ -1,9 +1,11 @@
-"""The GPU's driver for direct laws: a thread turns one Philox block into a group of neighbouring values."""
+"""The GPU's driver for direct and hopeful laws: a thread turns one Philox block into a group of neighbouring values."""
 
 from collections.abc import Callable
+from typing import Any
 
-from opreg.arithmetic.philox import philox
-from opreg.arithmetic.primitives import i64, u32
+from opreg.arithmetic.philox import Words, philox
+from opreg.arithmetic.primitives import i32, i64, select, u32
+from opreg.plugins.cuda.elements import first_marked, mender
 from opreg.plugins.cuda.indexing import (
     GROUPS,
     GROUPS_MAGIC,
@@ -17,19 +19,43 @@ from opreg.plugins.cuda.indexing import (
 from opreg.plugins.cuda.natives import STORE_GROUP, THREADS_PER_BLOCK, block_count, block_index, thread_index
 from opreg.plugins.shared.division import Arguments, divide
 from opreg.plugins.shared.memory import STORE
-from opreg.plugins.shared.program import Program
+from opreg.plugins.shared.program import OPENING_SHIFT, Parameters, Program
 from opreg.plugins.shared.walk import CALLS, NO_FAULT, OFFSET, OUT, POSITION, RUN, SEED, TAG, Mode
 
-Variates = tuple[float, float, float, float]
+Group = tuple[Any, Any, Any, Any]
+"""A direct law's variates, or a hopeful one's words."""
+Try = Callable[[Any, Parameters], tuple[bool, int]]
+
+
+def _stages(program: Program, rank: int) -> tuple[Callable[[Words], Any], Try, Callable[[Arguments, int, int], int]]:
+    """What makes a group, what tries one of its elements, and what deals with those marked as unsettled or invalid."""
+    if program.opening is not None:
+        return lambda words: words, program.opening, mender(program, rank)
+    variates, place = program.variates, program.place
+    assert variates is not None
+    assert place is not None
+    return variates, lambda variate, parameters: (True, place(variate, parameters)), first_marked
+
+
+def _vector_storer(size: int, width: int) -> Callable[[int, int, int, int, int], None]:
+    store = STORE_GROUP.get(size, STORE[4])
+
+    def as_one_word(address: int, a: int, b: int, c: int, d: int) -> None:
+        store(address, 0, (a & 255) | (b & 255) << 8 | (c & 255) << 16 | d << 24)
+
+    def in_halves(address: int, a: int, b: int, c: int, d: int) -> None:
+        store(address, a, b, a, b)
+        store(address + 16, c, d, c, d)
+
+    return as_one_word if size == 1 else in_halves if size * width > 16 else store
 
 
 def group_driver(program: Program, rank: int, packed: bool, ragged: bool) -> Callable[[Arguments], None]:
     """`packed`: every group starts an aligned vector of the result. `ragged`: a group can span innermost rows."""
     key_at, parameters_at, valid, invalid = program.key_at, program.parameters_at, program.valid, program.invalid_bits
-    variates, place, shift = program.variates, program.place, program.group_shift
-    assert variates is not None
-    assert place is not None
-    width, store, store_group = 1 << shift, STORE[program.dtype.itemsize], STORE_GROUP[program.dtype.itemsize]
+    variates, try_once, resolve = _stages(program, rank)
+    shift, size = program.group_shift if program.opening is None else OPENING_SHIFT, program.dtype.itemsize
+    width, store, store_group = 1 << shift, STORE[size], _vector_storer(size, 1 << shift)
     seeds, calls, out, position_of = (
         locator(program, slot, rank, in_row=True) for slot in (SEED, CALLS, OUT, POSITION)
     )
@@ -38,35 +64,39 @@ def group_driver(program: Program, rank: int, packed: bool, ragged: bool) -> Cal
 
     room = left_in_row if ragged else lambda args, within: args[RUN] - within
 
-    def value(args: Arguments, index: int, steps: int, variate: float) -> tuple[int, int]:
-        """The element's bits, and its index if it is invalid."""
+    def value(args: Arguments, index: int, steps: int, variate: Any) -> tuple[int, int]:
+        """The element's bits, and 1 to mark it."""
         parameters = parameters_at(sources(args, index, steps), 0)
-        bits, is_valid = place(variate, parameters), valid(parameters)
-        return bits if is_valid else invalid, NO_FAULT if is_valid else index + steps
+        settled, bits = try_once(variate, parameters)
+        is_valid = valid(parameters)
+        return bits if is_valid else invalid, select(settled & is_valid, 0, 1)
 
-    def write_one(args: Arguments, run_start: int, within: int, variate: float) -> int:
+    def write_one(args: Arguments, run_start: int, within: int, variate: Any) -> int:
         if (within < 0) | (within >= args[RUN]):
-            return NO_FAULT
-        bits, fault = value(args, run_start + within, 0, variate)
+            return 0
+        bits, mark = value(args, run_start + within, 0, variate)
         store(out(args, run_start + within, 0), 0, bits)
-        return fault
+        return mark
 
-    def write_each(args: Arguments, run_start: int, within: int, group: Variates) -> int:
-        fault = min(write_one(args, run_start, within, group[0]), write_one(args, run_start, within + 1, group[1]))
+    def write_each(args: Arguments, run_start: int, within: int, group: Group) -> int:
+        marks = write_one(args, run_start, within, group[0]) | write_one(args, run_start, within + 1, group[1]) << 1
         if width == 4:
-            fault = min(fault, write_one(args, run_start, within + 2, group[2]))
-            fault = min(fault, write_one(args, run_start, within + 3, group[3]))
-        return fault
+            marks |= write_one(args, run_start, within + 2, group[2]) << 2
+            marks |= write_one(args, run_start, within + 3, group[3]) << 3
+        return i32(marks)
 
-    def write_vector(args: Arguments, index: int, group: Variates) -> int:
-        a, fault_a = value(args, index, 0, group[0])
-        b, fault_b = value(args, index, 1, group[1])
-        c, fault_c = value(args, index, 2 % width, group[2])
-        d, fault_d = value(args, index, 3 % width, group[3])
+    def write_vector(args: Arguments, index: int, group: Group) -> int:
+        a, mark_a = value(args, index, 0, group[0])
+        b, mark_b = value(args, index, 1, group[1])
+        c, mark_c = value(args, index, 2 % width, group[2])
+        d, mark_d = value(args, index, 3 % width, group[3])
         store_group(out(args, index, 0), a, b, c, d)
-        return min(min(fault_a, fault_b), min(fault_c, fault_d))
+        return i32(mark_a | mark_b << 1 | mark_c << 2 | mark_d << 3)
 
-    def draw(args: Arguments, item: int, no_carry: bool) -> tuple[int, int, float, float, float, float]:
+    def fault_among(args: Arguments, first: int, marks: int) -> int:
+        return resolve(args, first, i64(marks)) if marks != 0 else NO_FAULT
+
+    def draw(args: Arguments, item: int, no_carry: bool) -> tuple[int, int, Any, Any, Any, Any]:
         """Where this group's run starts, where in the run the group does, and its variates."""
         run = 0 if one_run else divide(item, args[GROUPS_MAGIC], args[GROUPS_SHIFT])
         run_start, group = run * args[RUN], item - run * args[GROUPS]
@@ -88,15 +118,21 @@ def group_driver(program: Program, rank: int, packed: bool, ragged: bool) -> Cal
             while item < last_pair:
                 run_start, within, a, b, c, d = draw(args, item, one_run)
                 next_start, next_within, e, f, g, h = draw(args, item + threads, one_run)
-                fault = min(fault, write_vector(args, run_start + within, (a, b, c, d)))
-                fault = min(fault, write_vector(args, next_start + next_within, (e, f, g, h)))
+                index, next_index = run_start + within, next_start + next_within
+                marks, next_marks = (
+                    write_vector(args, index, (a, b, c, d)),
+                    write_vector(args, next_index, (e, f, g, h)),
+                )
+                if marks | next_marks:
+                    fault = min(fault, min(fault_among(args, index, marks), fault_among(args, next_index, next_marks)))
                 item += 2 * threads
         while item < args[WORK]:
             run_start, within, a, b, c, d = draw(args, item, False)
             if packed and room(args, within) >= width:
-                fault = min(fault, write_vector(args, run_start + within, (a, b, c, d)))
+                marks = write_vector(args, run_start + within, (a, b, c, d))
             else:
-                fault = min(fault, write_each(args, run_start, within, (a, b, c, d)))
+                marks = write_each(args, run_start, within, (a, b, c, d))
+            fault = min(fault, fault_among(args, run_start + within, marks))
             item += threads
         report(args, fault)
 

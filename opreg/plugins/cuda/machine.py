@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from opreg.context import Call, Context
+from opreg.context import Call, Context, Kernel
 from opreg.dtypes import UINT8
 from opreg.plugins.cuda import loader, tiling
 from opreg.plugins.cuda.grids import LARGEST_BLOCK
@@ -67,6 +67,11 @@ class CudaMachine:
 
     def segments(self) -> Any:
         return importlib.import_module("opreg.plugins.cuda.segments")
+
+    def sampler(self, call: Call) -> Kernel:
+        from opreg.plugins.cuda.sampling import specialize
+
+        return specialize(call)
 
     def clear(self, ctx: Context, address: int, length: int) -> None:
         loader.clear(self._device, ctx.stream, address, length)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from opreg.laws import Direct, Regime
+from opreg.laws import Direct, Hopeful, Regime
 from opreg.plugins.cuda.elements import WARPS_PER_BLOCK, element_driver
 from opreg.plugins.cuda.groups import group_driver
 from opreg.plugins.cuda.indexing import axis_slots
@@ -45,9 +45,9 @@ class Schedule(NamedTuple):
 def schedule(spec: Sampler, walk: Walk, multiprocessors: int, out_aligned: bool) -> Schedule:
     """`out_aligned`: the result starts at a multiple of 16 bytes."""
     law = spec.law()
-    grouped, groups = isinstance(law, Direct) and in_long_runs(walk), 1
-    if grouped:
-        width = 1 << group_shift(spec.result_dtype)
+    grouped, groups = False, 1
+    if isinstance(law, Hopeful) or (isinstance(law, Direct) and in_long_runs(walk)):
+        grouped, width = True, 1 << group_shift(law, spec.result_dtype)
         packed = out_aligned and _packs(walk, width)
         # An unaligned run reaches into one more group.
         groups = -(-(walk.run + (0 if packed else width - 1)) // width)

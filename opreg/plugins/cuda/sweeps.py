@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from opreg.arithmetic.philox import philox
 from opreg.arithmetic.primitives import i32, i64, select, u32
+from opreg.arithmetic.unrolling import in_turn
 from opreg.plugins.cuda.natives import (
     LOAD_GROUP,
     LOAD_IF,
@@ -24,7 +25,7 @@ from opreg.plugins.cuda.team import CACHE_LINE, WARP_BITS, across_lanes, lane_ma
 from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.memory import STORE
 from opreg.plugins.shared.rows.settings import key_locator
-from opreg.plugins.shared.rows.sweeping import PIECE, Stage, Summaries, Sweeping, in_turn
+from opreg.plugins.shared.rows.sweeping import PIECE, Stage, Summaries, Sweeping
 from opreg.plugins.shared.rows.walk import (
     EXTRAS,
     FIRST,

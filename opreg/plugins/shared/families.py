@@ -9,12 +9,15 @@ from opreg.context import Call, Kernel
 from opreg.orders import Ordering, Reordering
 from opreg.registry import Registry
 from opreg.segments import OnCoo, OnCsr, OnEdges
+from opreg.simplexes import Normalised, Split
 from opreg.softmaxes import SoftmaxLike
 from opreg.spec import OpSpec
 
 _KERNELS: dict[type[OpSpec], tuple[str, str]] = {
     SoftmaxLike: ("rows.kernels", "softmax_kernel"),
     Choice: ("rows.kernels", "choice_kernel"),
+    Normalised: ("rows.normalising", "normalised_kernel"),
+    Split: ("rows.splitting", "split_kernel"),
     Ordering: ("rows.orders", "permutation_kernel"),
     Reordering: ("rows.orders", "shuffle_kernel"),
     OnEdges: ("segments.kernels", "edges_kernel"),

@@ -6,14 +6,15 @@ from typing import Any
 
 from opreg.arithmetic import formats
 from opreg.arithmetic.philox import BLOCKS_PER_CALL, Words, eight_words, wide_pair
-from opreg.arithmetic.precision import DOUBLE, Precision, at, precision_for
+from opreg.arithmetic.precision import DOUBLE, SINGLE, Precision, at, precision_for
 from opreg.arithmetic.primitives import i64, u64
 from opreg.dtypes import BOOL, DType
-from opreg.laws import MAX_PARAMETERS, Direct, Regime
+from opreg.laws import MAX_PARAMETERS, Direct, Hopeful, Regime
 from opreg.plugins.shared.memory import LOAD
 from opreg.plugins.shared.walk import CALLS, FIRST_PARAMETER, OUT, SEED, Access, Mode
 from opreg.samplers import CountSampler, Sampler
 
+OPENING_SHIFT = 2
 Parameters = tuple[Any, Any, Any, Any]
 Sources = tuple[int, int, int, int]
 Attempt = Callable[[Words, int, int, int, int, Parameters], tuple[bool, bool, int]]
@@ -36,15 +37,17 @@ class Program:
     variates: Callable[[Words], tuple[float, float, float, float]] | None = None
     """For a direct law: a block's group of standard variates, repeated to make four."""
     place: Callable[[float, Parameters], int] | None = None
+    opening: Callable[[int, Parameters], tuple[bool, int]] | None = None
+    """For a hopeful law: (word, parameters) -> (settled, bits). It takes the place of an element's first attempt."""
 
     @property
     def dtype(self) -> DType:
         return self.access[OUT].dtype
 
 
-def group_shift(dtype: DType) -> int:
-    """A Philox block gives a direct law four values, or two in float64."""
-    return 1 if precision_for(dtype) is DOUBLE else 2
+def group_shift(law: Direct | Hopeful, dtype: DType) -> int:
+    """A Philox block gives four values, or a direct law two in float64."""
+    return 1 if isinstance(law, Direct) and precision_for(dtype) is DOUBLE else OPENING_SHIFT
 
 
 def build_program(spec: Sampler, access: tuple[Access, ...]) -> Program:
@@ -58,12 +61,23 @@ def build_program(spec: Sampler, access: tuple[Access, ...]) -> Program:
         precision = precision_for(dtype)
         place_value = _with_lead(law.place, arity)
         place = at(precision, lambda variate, parameters: encode(place_value(variate, parameters)))
-        variates, shift = _variates(law, precision), group_shift(dtype)
+        variates, shift = _variates(law, precision), group_shift(law, dtype)
         attempts: tuple[Attempt, ...] = (_one_of_group(variates, place),)
         return Program(*common, lambda parameters: 0, attempts, invalid, shift, variates, place)
     fits = formats.holds_count(dtype) if counts else always
-    attempts = tuple(_attempt(regime, arity, encode, fits) for regime in law)
-    return Program(*common, _regime_chooser(law, arity, 0), attempts, invalid, 1 if law[0].halves else 0)
+    regimes, opening = (law.otherwise, _opening(law, arity, encode)) if isinstance(law, Hopeful) else (law, None)
+    attempts, shift = tuple(_attempt(regime, arity, encode, fits) for regime in regimes), 1 if regimes[0].halves else 0
+    return Program(*common, _regime_chooser(regimes, arity, 0), attempts, invalid, shift, opening=opening)
+
+
+def _opening(law: Hopeful, arity: int, encode: Callable[[Any], int]) -> Callable[[int, Parameters], tuple[bool, int]]:
+    try_once = _with_lead(law.opening, arity)
+
+    def opening(word: int, parameters: Parameters) -> tuple[bool, int]:
+        settled, value = try_once(word, parameters)
+        return settled, encode(value)
+
+    return at(SINGLE, opening)
 
 
 def _with_lead(function: Callable[..., Any], arity: int) -> Callable[[Any, Parameters], Any]:
@@ -169,14 +183,16 @@ def _variates(law: Direct, precision: Precision) -> Callable[[Words], tuple[floa
     return at(precision, two if precision is DOUBLE else four)
 
 
+def one_of_four(group: tuple[Any, ...], position: int) -> Any:
+    return (group[3] if position & 1 else group[2]) if position & 2 else (group[1] if position & 1 else group[0])
+
+
 def _one_of_group(variates: Callable[[Words], Any], place: Callable[[float, Parameters], int]) -> Attempt:
     """A direct law as an attempt that always succeeds, for results whose positions are scattered."""
 
     def attempt(
         first: Words, seed: int, block: int, subsequence: int, position: int, parameters: Parameters
     ) -> tuple[bool, bool, int]:
-        a, b, c, d = variates(first)
-        variate = (d if position & 1 else c) if position & 2 else (b if position & 1 else a)
-        return True, True, place(variate, parameters)
+        return True, True, place(one_of_four(variates(first), position), parameters)
 
     return attempt

@@ -5,10 +5,10 @@ part's first entry. Parts in later strips are then joined on to that home.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from opreg.arithmetic.precision import DOUBLE, Kit, at
 from opreg.arithmetic.primitives import bit_length, i32, i64, select, u32
+from opreg.arithmetic.unrolling import repeated
 from opreg.plugins.cuda.natives import WARP
 from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.memory import LOAD, NEAR_PEEK, NEAR_POKE
@@ -60,16 +60,6 @@ def _homes_at(form: Format) -> int:
     return CELLS + tile_length(form) * form.group * summary_bytes(form.precision)
 
 
-def _repeated(step: Callable[[Any, int, Any], Any], count: int) -> Callable[[Any, int, Any], Any]:
-    """`value = step(state, k, value)` for this many k in turn, with no loop."""
-    if count == 1:
-        return step
-    half, offset = _repeated(step, count // 2), count // 2
-    if count % 2:
-        return lambda state, k, value: step(state, k + 2 * offset, half(state, k + offset, half(state, k, value)))
-    return lambda state, k, value: half(state, k + offset, half(state, k, value))
-
-
 class Workspace(Kit):
     get: Callable[[int, int, int], Summary]
     put: Callable[[int, int, int, Summary], None]
@@ -114,7 +104,7 @@ def _homing(work: Workspace) -> Callable[[tuple[Tile, tuple[int, int]], int, int
         work.set_home(space, first + k, home)
         return home
 
-    follow_all = _repeated(follow, STRIP)
+    follow_all = repeated(follow, STRIP)
 
     def find_homes(state: tuple[Tile, tuple[int, int]], strip: int, unused: int) -> None:
         tile, (floor, fallback) = state
@@ -141,7 +131,7 @@ def _scanning(form: Format, work: Workspace) -> Callable[[Tile, int, int], None]
         work.put(space, first + (STRIP - 1) - k, head, later)
         return later
 
-    walk_back = _repeated(step_back, STRIP - 1)
+    walk_back = repeated(step_back, STRIP - 1)
 
     def scan(tile: Tile, strip: int, head: int) -> None:
         first = strip * STRIP

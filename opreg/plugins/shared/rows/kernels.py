@@ -28,13 +28,13 @@ from opreg.tensor import Layout, Tensor
 def softmax_kernel(call: Call, machine: Machine) -> Kernel:
     spec: SoftmaxLike = call.args
     if not call.outputs[0].size:
-        return _nothing
+        return nothing
     walk = plan_rows(call, call.outputs[0])
-    sweeping = Sweeping(spec.law(), walk.access, len(spec.rows()), _declared_settings(spec))
+    sweeping = Sweeping(spec.law(), walk.access, len(spec.rows()), declared_settings(spec))
     check = call.check and any(layout for name, layout in _layouts(call).items() if name in spec.settings())
     piece = machine.piece_length(sweeping, walk)
     if walk.width <= piece:
-        return _kernel(call, machine.launch_sweeps(sweeping.launches(in_pieces=False)[0], walk, piece, check))
+        return row_kernel(call, machine.launch_sweeps(sweeping.launches(in_pieces=False)[0], walk, piece, check))
     pieces = -(-walk.width // piece)
     row_bytes = SUMMARY_BYTES * (1 + pieces)
     walk = replace(walk, strides={**walk.strides, SCRATCH: tuple(row_bytes * step for step in walk.strides[ROW])})
@@ -60,14 +60,14 @@ def softmax_kernel(call: Call, machine: Machine) -> Kernel:
             launch(ctx, operands, scratch)
         return last(ctx, operands, scratch)
 
-    return _kernel(call, launch_all)
+    return row_kernel(call, launch_all)
 
 
 def choice_kernel(call: Call, machine: Machine) -> Kernel:
     spec: Choice = call.args
     out = call.outputs[0]
     if not out.size:
-        return _nothing
+        return nothing
     if not spec.draw_shape:
         out = replace(out, shape=(*out.shape, 1), strides=(*out.strides, 0))
     walk = plan_rows(call, out)
@@ -76,13 +76,13 @@ def choice_kernel(call: Call, machine: Machine) -> Kernel:
         return Chooser(spec.weighting(), walk.access, walk.rank, walk.width <= SEGMENT)
 
     if spec.filters:
-        job = filtering_job(chooser(walk), walk, spec.filters, _declared_settings(spec))
+        job = filtering_job(chooser(walk), walk, spec.filters, declared_settings(spec))
     else:
         job = race_job(chooser(walk), walk, spec.draws) if spec.distinct else drawing_job(chooser, walk, spec.draws)
-    return _kernel(call, machine.launch_job(job, call.check))
+    return row_kernel(call, machine.launch_job(job, call.check))
 
 
-def _nothing(ctx: Context, *operands: Any) -> None:
+def nothing(ctx: Context, *operands: Any) -> None:
     pass
 
 
@@ -90,7 +90,7 @@ def _layouts(call: Call) -> dict[str, Layout | None]:
     return dict(zip(call.spec.inputs(), call.inputs, strict=True))
 
 
-def _declared_settings(spec: RowOp) -> tuple[Any, ...]:
+def declared_settings(spec: RowOp) -> tuple[Any, ...]:
     return tuple(spec.inputs()[name] for name in setting_names(spec))
 
 
@@ -104,7 +104,7 @@ def _arranger(spec: RowOp) -> Callable[[Sequence[Any]], Sequence[Any]] | None:
     return lambda operands: [*[default if at is None else operands[at] for at, default in sources], operands[-1]]
 
 
-def _kernel(call: Call, launch: Launch) -> Kernel:
+def row_kernel(call: Call, launch: Launch) -> Kernel:
     arrange, check = _arranger(call.args), call.check
 
     def kernel(ctx: Context, *operands: Any) -> None:

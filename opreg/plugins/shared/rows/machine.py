@@ -11,7 +11,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
 from opreg.arithmetic.precision import Kit
-from opreg.context import Context
+from opreg.context import Call, Context, Kernel
 from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.rows.walk import RowWalk
 
@@ -170,6 +170,9 @@ class Machine(Protocol):
 
         Entries of fewer than `SMALLEST_SCATTERED` bytes are not worth visiting in a Grouping's order.
         """
+
+    def sampler(self, call: Call) -> Kernel:
+        """For a sampler that is one stage of this plan."""
 
     def clear(self, ctx: Context, address: int, length: int) -> None: ...
 

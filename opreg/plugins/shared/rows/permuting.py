@@ -7,6 +7,7 @@ from opreg.arithmetic import formats
 from opreg.arithmetic.feistel import backward_round, cell_of, forward_round, number_at
 from opreg.arithmetic.philox import philox, wide_pair
 from opreg.arithmetic.primitives import high_product, i64, u64
+from opreg.arithmetic.unrolling import repeated
 from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.memory import LOAD, MOVE, PEEK, POKE, STORE
 from opreg.plugins.shared.rows.machine import SPACE, Body, Loop, Seat, Spread, Team, larger
@@ -71,29 +72,15 @@ def by_swaps(team: Team, access: tuple[Access, ...], rank: int, inverse: bool) -
     return body
 
 
-def _rounds(one_round: Callable[..., tuple[int, int]], count: int) -> Callable[..., tuple[int, int]]:
-    """Spelt out, as a CPU cannot vectorise across a loop."""
-    if count == 1:
-        return one_round
-    early, late = _rounds(one_round, count // 2), _rounds(one_round, count - count // 2)
-    half = count // 2
-
-    def both(row: int, column: int, turn: int, secret: Any, grid: Any) -> tuple[int, int]:
-        row, column = early(row, column, turn, secret, grid)
-        return late(row, column, turn + half, secret, grid)
-
-    return both
-
-
 def by_rounds(team: Team, access: tuple[Access, ...], rank: int, inverse: bool, rounds: int) -> Body:
     """A tile of a larger permutation."""
     key_at, write = key_locator(access, rank), _writer(access[OUT])
     out_at, part_at = locator(OUT, rank, access), locator(PART, rank, access)
-    all_rounds = _rounds(backward_round if inverse else forward_round, rounds)
+    one_round = backward_round if inverse else forward_round
+    all_rounds = repeated(lambda fixed, turn, at: one_round(at[0], at[1], turn, fixed[0], fixed[1]), rounds)
 
     def encipher(number: int, secret: Any, grid: Any) -> int:
-        row, column = cell_of(number, grid)
-        row, column = all_rounds(row, column, 0, secret, grid)
+        row, column = all_rounds((secret, grid), 0, cell_of(number, grid))
         return number_at(row, column, grid)
 
     def advance(state: tuple[int, Any, Any, int], i: int) -> int:

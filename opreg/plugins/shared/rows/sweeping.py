@@ -14,6 +14,7 @@ from opreg.arithmetic import formats
 from opreg.arithmetic.philox import Words, wide_pair
 from opreg.arithmetic.precision import DOUBLE, SINGLE, Kit, Precision, at, precision_for
 from opreg.arithmetic.primitives import from_bits, i32, real, running_maximum, running_sum, select, to_bits
+from opreg.arithmetic.unrolling import in_turn
 from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.memory import PEEK, POKE
 from opreg.plugins.shared.rows.machine import Body, Combine, Seat, Team
@@ -98,14 +99,6 @@ def _stage(sweep: Sweep, wide: Precision, precision: Precision) -> Stage:
     if sweep.total is Total.SUM:
         return Stage(sweep, step, rebase, running_sum, at(own, lambda: 0.0), with_total, kind, kind)
     return Stage(sweep, step, rebase, running_maximum, at(own, lambda: -inf), with_total, kind, kind)
-
-
-def in_turn(functions: Sequence[Callable[[Any, Any], Any]]) -> Callable[[Any, Any], Any]:
-    """Passes each `function(fixed, value)` the result of the one before."""
-    if not functions:
-        return lambda fixed, value: value
-    earlier, last = in_turn(functions[:-1]), functions[-1]
-    return last if len(functions) == 1 else lambda fixed, value: last(fixed, earlier(fixed, value))
 
 
 @dataclass(frozen=True)
