@@ -11,7 +11,7 @@ import numpy as np
 
 from opreg.dtypes import FLOAT64, INT64, DType
 from opreg.errors import SpecError
-from opreg.frameworks import adapter, framework_of
+from opreg.frameworks import adapter, framework_of, is_dask_array
 from opreg.frameworks.base import Framework
 from opreg.frameworks.literals import LITERALS, as_number
 from opreg.loading import loaded_registry
@@ -21,9 +21,15 @@ from opreg.tensor import CPU, Device, Layout
 from opreg.wording import brief
 
 
+class Lazy(SpecError):
+    """An argument is a Dask array. The dispatcher then builds a graph, and to any other caller it is an error."""
+
+
 def admit(name: str, value: Any) -> tuple[Any, Framework | None, object]:
     """A tensor argument as its adapter wants it, that adapter (None for a number), and its part of a plan's key."""
     framework = framework_of(value)
+    if framework is None and is_dask_array(value):
+        raise Lazy(f"{name}: is a Dask array, which has no memory of its own; compute it first")
     try:
         if framework is not None:
             if framework.adopt is not None:

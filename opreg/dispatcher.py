@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from opreg.arguments import admit, freeze, resolve_device
+from opreg.arguments import Lazy, admit, freeze, resolve_device
 from opreg.errors import KernelNotFound, SpecError, Traced
 from opreg.frameworks import framework_of, signature_by_type
 from opreg.frameworks.base import Framework
@@ -104,11 +104,14 @@ def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
         return plan.run(values, _DEFAULT_GENERATOR if rng is None else rng, out)
     except Traced:
         return _invoke_in_jax(op, inputs, {**options, "rng": rng})
+    except Lazy:
+        pass
     except Capturing:
         return invoke(op, inputs, {**options, "rng": rng, "check": False})
     except (SpecError, KernelNotFound) as error:
         _name_the_op(op, error)
         raise
+    return _invoke_lazily(op, inputs, options, rng)
 
 
 def _name_the_op(op: str, error: Exception) -> None:
@@ -125,6 +128,16 @@ def _invoke_in_jax(op: str, inputs: Sequence[Any], options: dict[str, Any]) -> A
     except SpecError as error:
         _name_the_op(op, error)
         raise error from None
+
+
+def _invoke_lazily(op: str, inputs: Sequence[Any], options: dict[str, Any], rng: object) -> Any:
+    from opreg.lazy.calls import lazy_invoke
+
+    try:
+        return lazy_invoke(op, inputs, options, rng, _preferred.get())
+    except (SpecError, KernelNotFound) as error:
+        _name_the_op(op, error)
+        raise
 
 
 def _is_jax_array(value: object) -> bool:

@@ -5,8 +5,9 @@ with the GIL released.
 """
 
 import contextlib
+import contextvars
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
 from opreg.errors import SpecError
@@ -19,11 +20,14 @@ T = TypeVar("T")
 MAX_THREADS = 1024
 _count: int | None = None
 _pool: "ThreadPoolExecutor | None" = None
+_alone = contextvars.ContextVar("opreg_single_threaded", default=False)
 
 
 def get_num_threads() -> int:
     """How many threads a CPU kernel may use, the caller's included."""
     global _count
+    if _alone.get():
+        return 1
     if _count is None:
         _count = _default_count()
     return _count
@@ -33,6 +37,16 @@ def set_num_threads(count: int) -> None:
     """Set how many threads a CPU kernel may use. Results do not depend on it."""
     global _count, _pool
     _count, _pool = _checked(count, "the number of threads"), None
+
+
+@contextlib.contextmanager
+def single_threaded() -> Iterator[None]:
+    """Keep this thread's kernels on it, for a caller that has its own work on the other cores."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
 
 
 def _checked(count: object, what: str) -> int:

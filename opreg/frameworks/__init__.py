@@ -20,6 +20,10 @@ def adapter(module: str) -> Framework:
     return framework
 
 
+def is_dask_array(value: object) -> bool:
+    return "dask.array" in sys.modules and isinstance(value, getattr(sys.modules["dask.array"], "Array", ()))
+
+
 def framework_of(value: object) -> Framework | None:
     """The adapter for a tensor or list, and None for anything else."""
     kind = type(value)

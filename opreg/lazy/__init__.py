@@ -1,0 +1,1 @@
+"""Ops on Dask arrays. The dispatcher imports this package only once a call has one."""
