@@ -31,6 +31,7 @@ def test_every_built_in_op_has_a_record(registry):
     built_in = {name for name, spec in registry.ops.items() if spec.__module__.startswith("opreg.")}
     # These have tests of their own.
     apart = {"fold_in", "permutation", *(name for name, spec in registry.ops.items() if issubclass(spec, Segmented))}
+    apart |= {"expression", "reduction"}
     apart |= {op for spec in registry.ops.values() for op in spec.gradients.values()} - {
         r.op for r in ROW_RECORDS.values()
     }

@@ -1,4 +1,4 @@
-"""Registering a backend's machine for every row and segment op. Nothing else here is imported until one is called."""
+"""Registering a backend for every row, segment and formula op. Nothing else here is imported until one is called."""
 
 import importlib
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from typing import Any
 
 from opreg.choices import Choice
 from opreg.context import Call, Kernel
+from opreg.expressions.specs import Fused
 from opreg.orders import Ordering, Reordering
 from opreg.registry import Registry
 from opreg.segments import OnCoo, OnCsr, OnEdges
@@ -34,3 +35,10 @@ def register_team_drivers(registry: Registry, backend: str, machine_for: Callabl
             return kernel
 
         registry.register_driver(family, backend=backend, specialize=specialize)
+
+    def specialize_formula(call: Call) -> Kernel:
+        from opreg.plugins.shared.formulas.kernels import formula_kernel
+
+        return formula_kernel(call, importlib.import_module(f"opreg.plugins.{backend}.formulas").launcher)
+
+    registry.register_driver(Fused, backend=backend, specialize=specialize_formula)

@@ -1,0 +1,1 @@
+"""Running a formula: what the backends' drivers for `expression` and `reduction` share."""
