@@ -11,7 +11,7 @@ import opreg
 from opreg.arithmetic.precision import DOUBLE
 from opreg.dtypes import FLOAT64, INT64, as_dtype
 from opreg.laws import Regime
-from opreg.pipeline.files import to_host as host
+from opreg.results import to_host as host
 from opreg.samplers import Sampler
 
 ROOT = Path(__file__).parents[1]

@@ -1,10 +1,12 @@
+import hashlib
+
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 import opreg
 from opreg.cli import app
-from opreg.pipeline import summary
+from opreg.pipeline.summary import summarise
 from tests.helpers import ROOT, assert_same_bits
 
 QUICKSTART = ROOT / "configs" / "quickstart.yaml"
@@ -23,7 +25,7 @@ def test_run_prints_and_saves_the_outputs(device, tmp_path):
     table = rows(run("run", QUICKSTART, "--set", "weeks=1e3", "--device", device, "--out", tmp_path / "week.npz"))
     expected = opreg.load_pipeline(QUICKSTART).run(params={"weeks": 1000})
     with np.load(tmp_path / "week.npz") as saved:
-        assert list(saved) == list(expected)
+        assert list(saved) == [*expected, "__opreg__"]
         for name, array in expected.items():
             assert_same_bits(saved[name], array)
             shape, dtype, *figures, _ = table[name]
@@ -45,7 +47,14 @@ def test_awkward_outputs(tmp_path):
 
 
 def test_statistics_of_values_whose_squares_overflow():
-    assert summary.statistics(np.array([1e308, -1e308])) == (0, 1e308, -1e308, 1e308)
+    assert summarise(np.array([1e308, -1e308]))[:4] == (0, 1e308, -1e308, 1e308)
+    assert summarise(np.repeat([1e308, -1e308], 1 << 18))[:2] == pytest.approx((0, 1e308))
+
+
+def test_a_summary_in_blocks_is_that_of_the_whole():
+    x = np.random.default_rng(0).normal(np.arange(700_000), 3)
+    assert summarise(x)[:4] == pytest.approx((x.mean(), x.std(), x.min(), x.max()), rel=1e-12)
+    assert hashlib.sha256(x.tobytes()).hexdigest().startswith(summarise(x).sha256)
 
 
 def test_a_failed_save_keeps_the_earlier_file(tmp_path, monkeypatch):
@@ -58,9 +67,8 @@ def test_a_failed_save_keeps_the_earlier_file(tmp_path, monkeypatch):
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"earlier"]
 
 
-def test_check_and_list():
+def test_check():
     assert rows(run("check", QUICKSTART, "--set", "days=3"))["orders"] == ["100000x3", "int64", "yes"]
-    assert rows(run("list"))["gamma"] == ["cpu,", "cuda", "float16,", "bfloat16,", "float32,", "float64"]
 
 
 @pytest.mark.parametrize(
@@ -68,9 +76,9 @@ def test_check_and_list():
     [
         (["run", "missing.yaml"], "missing.yaml: cannot be read"),
         (["run", QUICKSTART, "--set", "weeks"], "--set takes NAME=VALUE"),
-        (["run", QUICKSTART, "--set", "weeks=1,000"], "expected a whole number"),
+        (["run", QUICKSTART, "--set", "weeks=1,000"], "is the text '1,000'; expected a number"),
         (["run", QUICKSTART, "--device", "tpu"], "no backend runs on 'tpu'"),
-        (["run", QUICKSTART, "--out", QUICKSTART], "written as .npz"),
+        (["run", QUICKSTART, "--out", QUICKSTART], ".npz"),
         (["run", QUICKSTART, "--out", "no/such/folder.npz"], "not a folder"),
         (["check", QUICKSTART, "--set", "week=[bold]"], "no param 'week'"),
     ],

@@ -2,7 +2,8 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import typer
 from rich import box
@@ -11,6 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from opreg.errors import OpregError
+
+QUIET_SECONDS = 1.0
 
 
 @contextlib.contextmanager
@@ -28,3 +31,26 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         table.add_row(*(Text(str(cell)) for cell in row))
     # Wide enough that no figure is ever cut short.
     Console(width=sys.maxsize).print(table, crop=False)
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], None]]:
+    """Gives `show(done, total)`. The bar appears on a terminal's stderr once the work has taken a while."""
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    bar = Progress(console=console, transient=True, disable=not console.is_terminal)
+    task, due = bar.add_task("running", total=None), time.monotonic() + QUIET_SECONDS
+
+    def show(done: int, total: int) -> None:
+        nonlocal due
+        if (now := time.monotonic()) >= due:
+            due = now + 1 / bar.live.refresh_per_second
+            bar.update(task, completed=done, total=total)
+            bar.start()
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()

@@ -1,6 +1,7 @@
 """YAML pipelines: a seed and a list of ops."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
 def load_pipeline(path: str | os.PathLike[str]) -> "Pipeline":
     """Read a pipeline file. `.check()` infers its results, and `.run()` computes them."""
     # Here, so that `import opreg` does not pay for the YAML parser.
+    from opreg.pipeline.document import Document
     from opreg.pipeline.runner import Pipeline
 
-    return Pipeline(path)
+    return Pipeline(Document.read(Path(path)), Path(path).absolute().parent)

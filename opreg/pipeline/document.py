@@ -1,21 +1,24 @@
 """Reading YAML 1.2 within limits, and pointing at its lines."""
 
+import contextlib
 import re
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError, YAMLWarning
 
-from opreg.errors import PipelineError
+from opreg.errors import OpregError, PipelineError
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 40
 MAX_VALUES = 200_000
 """With each alias counted as all that it stands for."""
 Location = tuple[str | int, ...]
+QUOTE_IT = "Inside { } or [ ], put quotes around an expression that has a comma, a colon or a bracket"
 
 
 def _parser() -> YAML:
@@ -40,7 +43,7 @@ class Document:
     @classmethod
     def parse(cls, name: str, source: bytes) -> "Document":
         if len(source) > MAX_BYTES:
-            raise PipelineError(f"{name}: is over the limit of {MAX_BYTES // 1024} KB; put large data in .npy inputs")
+            raise PipelineError(f"{name}: is over the limit of {MAX_BYTES // 1024} KB; put large data in inputs")
         try:
             with warnings.catch_warnings(action="ignore", category=YAMLWarning):
                 _screen(name, source)
@@ -52,6 +55,8 @@ class Document:
             )
             if "\N{NO-BREAK SPACE}".encode() in source:
                 problem += " (the file holds a no-break space, which YAML does not count as a space)"
+            elif problem.startswith("expected ',' or"):
+                problem += f". {QUOTE_IT}"
             raise PipelineError(f"{name}{line}: invalid YAML: {problem}") from None
         except (YAMLError, ValueError, TypeError, AssertionError) as error:
             raise PipelineError(f"{name}: invalid YAML, or not UTF-8: {str(error).splitlines()[0]}") from None
@@ -70,6 +75,28 @@ class Document:
                 break
             line = label.start_mark.line
         return PipelineError(f"{self.name}:{line + 1}: {problem}")
+
+
+class Site(NamedTuple):
+    """The step or input that some work belongs to."""
+
+    document: Document
+    location: Location
+    label: str
+
+    def error(self, problem: object) -> PipelineError:
+        """At the line of the keys with which the message starts, as in "rate: ..." or "next: S: ..."."""
+        keys = re.findall(r"\w+", str(problem))[:2]
+        return self.document.error((*self.location, *keys), f"{self.label}: {problem}")
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except PipelineError:
+            raise
+        except OpregError as error:
+            raise self.error(error) from None
 
 
 def _screen(name: str, source: bytes) -> None:

@@ -159,7 +159,7 @@ def _load(variant: Variant) -> Callable[[bytes], int]:
 
 
 def launcher(call: Call, work: Pass, check: bool) -> Launch:
-    entry, pack, count = _load(work.variant), work.packer.pack, work.count
+    entry, pack, count = _load(work.variant), work.packer.pack, work.elements
     fixed = struct.pack(f"={len(work.fixed)}q", *work.fixed)
     alone = _CURSOR.pack(0, count) + fixed
     most_threads = count * work.terms * (len(work.variant.tokens) + 4) // GRAIN

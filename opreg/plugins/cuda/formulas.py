@@ -94,7 +94,7 @@ def launcher(call: Call, work: Pass, check: bool) -> Launch:
     from opreg.plugins.cuda import loader
 
     device, per_block = call.device.id, THREADS_PER_BLOCK * (1 if work.variant.combine else AT_A_TIME)
-    grid = Grid(-(-work.count // per_block))
+    grid = Grid(-(-work.elements // per_block))
     start = loader.Launcher(_load(work.variant, device), device, grid, work.packer, [0, 0, *work.fixed], BACKEND).launch
 
     def launch(ctx: Context, changing: tuple[Any, ...]) -> int:

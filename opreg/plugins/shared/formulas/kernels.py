@@ -39,7 +39,7 @@ def _dense_strides(layout: Layout) -> Shape:
 def _sources(call: Call, rank: int) -> dict[int, Source]:
     operands = [getattr(call.args, name) for name in call.spec.inputs()]
     return {
-        slot: Source(operand.dtype, layout and broadcast_strides(layout, rank, leading=False))
+        slot: Source(operand.dtype, broadcast_strides(layout, rank, leading=False) if layout else None)
         for slot, operand, layout in zip(OPERANDS, operands, call.inputs, strict=True)
         if operand is not None
     }
@@ -62,7 +62,7 @@ def _map_kernel(call: Call, launcher: Launcher) -> Kernel:
 
 def _reducer(
     call: Call, launcher: Launcher, formula: Formula, sources: dict[int, Source], shape: Shape
-) -> Callable[[Context, Tensor, Operands], object]:
+) -> Callable[[Context, Tensor, Operands], Any]:
     """One level of a reduction, in the order that `partial_counts` describes, and through it all later ones."""
     dtype, axis = call.outputs[0].dtype, call.args.axis % len(shape)
 

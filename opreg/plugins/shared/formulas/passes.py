@@ -56,7 +56,7 @@ class Source(NamedTuple):
 
 class Pass(NamedTuple):
     variant: Variant
-    count: int
+    elements: int
     terms: int
     packer: struct.Struct
     """Packs the slots that change."""
