@@ -55,6 +55,13 @@ def test_row_ops_give_the_eager_bits(record):
         assert_lazy(opreg.dispatch(record.op, **record.call_with(da.from_array(ROWS, chunks))), expected)
 
 
+def test_a_sampler_whose_size_leaves_out_the_classes():
+    def gradient(rows):
+        return opreg.dispatch("dirichlet_alpha_grad", rows, abs(rows), rng=1)
+
+    assert_lazy(gradient(da.from_array(ROWS, (6, 20))), gradient(ROWS))
+
+
 def test_a_softmax_along_any_axis_rounds_the_same_in_every_chunking():
     rows = logits((300, 9), "float64")
     expected = opreg.softmax(np.ascontiguousarray(rows.T)).T

@@ -7,6 +7,7 @@ from opreg.draws import Draw
 from opreg.orders import Ordering, Reordering
 from opreg.rows import RowOp
 from opreg.samplers import Sampler
+from opreg.simplexes import PerClass
 from opreg.spec import OpSpec
 from opreg.tensor import Shape
 
@@ -44,7 +45,10 @@ def cutting_of(spec: OpSpec) -> Cutting | None:
     if isinstance(spec, Sampler):
         size = spec.whole_size()
         inputs = {name: _trailing(everything, operand.shape) for name, operand in spec.operands().items()}
-        return Cutting(inputs, None, tuple(enumerate(spec.window(size)[0])), size)
+        origins = tuple(enumerate(spec.window(size)[0]))
+        if isinstance(spec, PerClass):
+            return Cutting(inputs, everything[-1], origins[:-1], size[:-1]) if size else None
+        return Cutting(inputs, None, origins, size)
     return _by_rows(spec, everything) if isinstance(spec, RowOp) and spec.source.shape else None
 
 

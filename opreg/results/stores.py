@@ -1,5 +1,6 @@
 """Results as Zarr stores, which many workers can fill at once."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from opreg.inputs.record import Record, record_of
 from opreg.spec import Output
 from opreg.tensor import Shape
 
-FEWEST_CHUNK_BYTES, MOST_CHUNK_BYTES = 256 << 10, 4 << 20
+FEWEST_CHUNK_BYTES, MOST_CHUNK_BYTES = 256 << 10, 2 << 20
 _NOT_DATA = {"zarr.json", ".DS_Store", "Thumbs.db"}
 
 
@@ -44,7 +45,7 @@ def require_ours(path: Path) -> None:
 
 
 def chunk_shape(shape: Shape, itemsize: int, axis: int | None, step: int) -> Shape:
-    """Chunks of a few megabytes that no two writers share, if each writes `step` places along `axis`."""
+    """Chunks of a megabyte or two that no two writers share, if each writes `step` places along `axis`."""
     chunks, room = [1] * len(shape), MOST_CHUNK_BYTES // itemsize
     shared = axis if axis is not None and step < shape[axis] else None
     if shared is not None:
@@ -87,9 +88,12 @@ class Store:
 
     def write(self, member: str, values: HostArray, axis: int | None = None, start: int = 0) -> None:
         """Every chunk is stored, even one of zeros, so that a missing one shows."""
-        array = self._open(member)
-        region = () if axis is None else (*[slice(None)] * axis, slice(start, start + values.shape[axis]))
-        array.with_config({"write_empty_chunks": True})[*region, ...] = values
+        array = self._open(member).with_config({"write_empty_chunks": True})
+        origin = [start if index == axis else 0 for index in range(values.ndim)]
+        # One at a time: Zarr would hold copies of ten at once, for each writer.
+        for corner in itertools.product(*(range(0, *pair) for pair in zip(values.shape, array.chunks, strict=True))):
+            part = values[*(slice(at, at + n) for at, n in zip(corner, array.chunks, strict=True)), ...]
+            array[*(slice(a + b, a + b + n) for a, b, n in zip(origin, corner, part.shape, strict=True)), ...] = part
 
     def finish(self, record: Record) -> None:
         zarr = zarr_library()
