@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import operator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,6 +71,10 @@ def _even_part(length: int, most: int) -> int:
     return -(-length // -(-length // max(most, 1))) if length else 1
 
 
+def _box(corner: Iterable[int], shape: Shape) -> tuple[slice, ...]:
+    return tuple(slice(start, start + length) for start, length in zip(corner, shape, strict=True))
+
+
 @dataclass(frozen=True)
 class Store:
     """A store that is being written. It has no root, and so does not open, until it is finished."""
@@ -92,8 +98,8 @@ class Store:
         origin = [start if index == axis else 0 for index in range(values.ndim)]
         # One at a time: Zarr would hold copies of ten at once, for each writer.
         for corner in itertools.product(*(range(0, *pair) for pair in zip(values.shape, array.chunks, strict=True))):
-            part = values[*(slice(at, at + n) for at, n in zip(corner, array.chunks, strict=True)), ...]
-            array[*(slice(a + b, a + b + n) for a, b, n in zip(origin, corner, part.shape, strict=True)), ...] = part
+            part = values[_box(corner, array.chunks)]
+            array[_box(map(operator.add, origin, corner), part.shape)] = part
 
     def finish(self, record: Record) -> None:
         zarr = zarr_library()
