@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -137,9 +138,8 @@ class Tensor:
             SimpleNamespace(__array_interface__={**interface, "typestr": element, "version": 3}, keep=self)
         )
 
-    def __index__(self) -> int:
-        """The address, so that `struct` and `ctypes` take a Tensor where they would a pointer."""
-        return self.address
+    # So that `struct` and `ctypes` take a Tensor where they would a pointer. A method would cost each a Python frame.
+    __index__ = property(attrgetter("address.__index__"))
 
     def __dlpack__(self, **options: Any) -> object:
         return Exporter(self.array(), self.dtype).__dlpack__(**options)

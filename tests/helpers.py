@@ -1,3 +1,4 @@
+import functools
 import itertools
 import os
 import subprocess
@@ -56,8 +57,8 @@ def python(code, *arguments, **environment):
 _probes = itertools.count()
 
 
-def compiled(function, precision=DOUBLE, result=FLOAT64):
-    """`function(x, a, b, c)` of a float64 and three int64, as a kernel: `compiled(f)(device, x, a, b, c)`."""
+def probe(function, precision=DOUBLE, result=FLOAT64):
+    """`function(x, a, b, c)` of a float64 and three int64, as an op."""
 
     @opreg.register_op
     class Probe(Sampler):
@@ -72,4 +73,10 @@ def compiled(function, precision=DOUBLE, result=FLOAT64):
         def law(self):
             return (Regime(lambda words, x, a, b, c: (True, function(x, a, b, c)), precision),)
 
-    return lambda device, *values: draw(device, Probe.name, zip("xabc", values, strict=False), dtype=result)
+    return functools.partial(opreg.dispatch, Probe.name, dtype=result, rng=1)
+
+
+def compiled(*arguments):
+    """The same for NumPy arrays, on a device: `compiled(f)(device, x, a, b, c)`."""
+    op = probe(*arguments)
+    return lambda device, *values: host(op(*(on(device, value) for value in values), device=device))

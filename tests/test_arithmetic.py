@@ -76,7 +76,7 @@ def test_extreme_words_in_direct_laws(device, precision, dtype, tail):
     assert (values.min(), values.max()) == pytest.approx((-tail, tail), abs=0.01)
 
 
-_gamma_attempt, _gamma_halves, _beta_attempt = gamma._attempt, gamma._halves, beta._attempt
+_gamma_attempt, _gamma_halves, _beta_attempt = gamma._attempt, gamma.normal_halves, beta._attempt
 
 
 def _gamma_or_half(alpha, a, b, c):
@@ -99,7 +99,7 @@ def test_extreme_words_in_gamma_and_beta(device, precision):
         assert (values != 0.5).any()
 
 
-@pytest.mark.parametrize("regime", ["_by_inversion", "_by_rejection"])
+@pytest.mark.parametrize("regime", ["by_inversion", "by_rejection"])
 def test_extreme_words_in_counts(device, regime):
     a, b, _ = extreme_words(DOUBLE)
     poisson_attempt, binomial_attempt = getattr(poisson, regime), getattr(binomial, regime)
@@ -112,7 +112,7 @@ def test_extreme_words_in_counts(device, regime):
         accepted, count = binomial_attempt((unsigned(a), unsigned(b)), n, prob)
         return count if accepted else 0
 
-    small = regime == "_by_inversion"
+    small = regime == "by_inversion"
     kernels = compiled(poisson_count, result=INT64), compiled(binomial_count, result=INT64)
     for n, prob in (
         [(1, 0.5), (3, 0.3), (19, 0.5), (2**62, 1e-30)] if small else [(20, 0.5), (10**6, 1e-5), (2**62, 0.5)]

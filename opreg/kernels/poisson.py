@@ -33,11 +33,11 @@ def _one_word_each(words: Words) -> tuple[int, int, int, int]:
     return words[0], words[0], words[1], words[1]
 
 
-def _by_inversion(words: Words, rate: float) -> tuple[bool, int]:
+def by_inversion(words: Words, rate: float) -> tuple[bool, int]:
     return invert(words[0], -rate, 1.0, rate, 0.0)
 
 
-def _by_rejection(words: Words, rate: float) -> tuple[bool, int]:
+def by_rejection(words: Words, rate: float) -> tuple[bool, int]:
     # The count is a whole base plus a step, so that it is exact where float64 has no odd numbers.
     mean = real(rate)
     base, spread = floor(mean), spread_of(mean)
@@ -56,9 +56,9 @@ class Poisson(CountSampler):
 
     def law(self) -> Law:
         return (
-            Regime(_by_inversion, DOUBLE, lambda rate: rate < SMALL_MEAN, _one_word_each),
-            Regime(_by_rejection, SINGLE, lambda rate: rate < WIDE_RATE, two_words_each),
-            Regime(_by_rejection, DOUBLE, None, two_words_each),
+            Regime(by_inversion, DOUBLE, lambda rate: rate < SMALL_MEAN, _one_word_each),
+            Regime(by_rejection, SINGLE, lambda rate: rate < WIDE_RATE, two_words_each),
+            Regime(by_rejection, DOUBLE, None, two_words_each),
         )
 
     def largest_count(self, *numbers: float) -> float:

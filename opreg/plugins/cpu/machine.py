@@ -94,7 +94,7 @@ def _axis_across(sweeping: Sweeping, walk: RowWalk) -> int | None:
 
 
 class CpuMachine:
-    crews, widest_move, aligned_moves = 1, 8, False
+    crews, widest_move, aligned_moves, vectorised = 1, 8, False, True
 
     def __init__(self, call: Call) -> None:
         pass
@@ -144,7 +144,7 @@ class CpuMachine:
         lanes = rows if axis is None else rows + -rows % (LANES // 2)
         line, held = size * (padded if axis is None else lanes), 64 * -(-lanes * padded * size // 64)
         one_run = [walk.stride(slot, -1) for slot in (SEED, CALLS, POSITION, PART)] == [0, 0, 1, 0]
-        classes_per_step = 0 if axis is None else 4 if rows < LANES else 1
+        classes_per_step = 0 if axis is None else 4 if rows < LANES and walk.width > NARROW else 1
         entry = _load_sweeps(sweeping, walk.rank, classes_per_step, frozenset(dense))
         extras, work = (piece, rows, line, HELD + held, one_run), (piece + NARROW) * (6 if noisy else 2)
         # The noise may run a few vectors past its end.

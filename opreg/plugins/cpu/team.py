@@ -104,6 +104,7 @@ TEAM = Team(
     spread_fold=_spread_fold,
     add_to=lambda address, n: poke(address, 0, cell(address, 0) + n),
     raiser=_raiser,
+    vectorised=True,
 )
 
 

@@ -11,7 +11,6 @@ from opreg.plugins.cuda.indexing import (
     GROUPS_MAGIC,
     GROUPS_SHIFT,
     WORK,
-    left_in_row,
     locator,
     parameter_locator,
     report,
@@ -59,10 +58,8 @@ def group_driver(program: Program, rank: int, packed: bool, ragged: bool) -> Cal
     seeds, calls, out, position_of = (
         locator(program, slot, rank, in_row=True) for slot in (SEED, CALLS, OUT, POSITION)
     )
-    sources = parameter_locator(program, rank, in_row=True)
+    sources = parameter_locator(program, rank, in_row=not ragged)
     one_run = program.access[POSITION].mode is Mode.DENSE
-
-    room = left_in_row if ragged else lambda args, within: args[RUN] - within
 
     def value(args: Arguments, index: int, steps: int, variate: Any) -> tuple[int, int]:
         """The element's bits, and 1 to mark it."""
@@ -111,7 +108,7 @@ def group_driver(program: Program, rank: int, packed: bool, ragged: bool) -> Cal
     def kernel(args: Arguments) -> None:
         item, fault = i64(block_index()) * THREADS_PER_BLOCK + thread_index(), NO_FAULT
         threads = i64(block_count()) * THREADS_PER_BLOCK
-        if packed and not ragged:
+        if packed:
             # Two groups at a time share the loop's upkeep and its constants. The next loop takes the rest.
             before_carry = 2**32 - i64(u32(args[POSITION] >> shift))
             last_pair = (min(args[RUN] >> shift, before_carry) if one_run else args[WORK]) - threads
@@ -128,7 +125,7 @@ def group_driver(program: Program, rank: int, packed: bool, ragged: bool) -> Cal
                 item += 2 * threads
         while item < args[WORK]:
             run_start, within, a, b, c, d = draw(args, item, False)
-            if packed and room(args, within) >= width:
+            if packed and args[RUN] - within >= width:
                 marks = write_vector(args, run_start + within, (a, b, c, d))
             else:
                 marks = write_each(args, run_start, within, (a, b, c, d))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from opreg.plugins.cuda.natives import atomic_minimum
-from opreg.plugins.shared.division import Arguments, divide, inverse, offsetter
+from opreg.plugins.shared.division import Arguments, inverse, offsetter
 from opreg.plugins.shared.memory import STORE
 from opreg.plugins.shared.program import Program, Sources
 from opreg.plugins.shared.walk import BACKEND_SLOTS, FIRST_PARAMETER, NO_FAULT, OPERANDS, OUT, POSITION, Mode, Walk
@@ -13,7 +13,7 @@ Locate = Callable[[Arguments, int, int], int]
 
 FAULT_INDEX, FAULT_FLAG, WORK, GROUPS, GROUPS_MAGIC, GROUPS_SHIFT, AXES = range(BACKEND_SLOTS, BACKEND_SLOTS + 7)
 """WORK is the elements for each warp, or the number of groups in all. GROUPS is the number in a run."""
-MAGIC, SHIFT, AXIS_SLOTS = range(POSITION + 1, POSITION + 4)
+AXIS_SLOTS = POSITION + 3
 """Each axis, innermost first, has its size, each operand's stride at the operand's slot, and its size's inverse."""
 store64 = STORE[8]
 
@@ -21,11 +21,6 @@ store64 = STORE[8]
 def axis_slots(walk: Walk) -> list[int]:
     axes = [[size, *(walk.strides[s][axis] for s in OPERANDS), *inverse(size)] for axis, size in enumerate(walk.shape)]
     return [value for axis in reversed(axes) for value in axis]
-
-
-def left_in_row(args: Arguments, index: int) -> int:
-    """The elements from this flat index to the end of its innermost row."""
-    return (divide(index, args[AXES + MAGIC], args[AXES + SHIFT]) + 1) * args[AXES] - index
 
 
 def locator(program: Program, slot: int, rank: int, in_row: bool) -> Locate:

@@ -132,20 +132,15 @@ class Launcher:
         self._device, self._pack_into, self._lock = device, packer.pack_into, threading.Lock()
         self._cells, self._fault_offset = _spare_cells.setdefault(device, []), 8 * fault_slot
 
-    def launch(self, stream: int, changing: tuple[Any, ...], check: bool, cleared: int = 0) -> int:
-        """Returns the first faulty index or NO_FAULT. Only with `check` does it wait and look.
-
-        So many bytes at the start of the last tensor in `changing` are `cleared` first.
-        """
+    def launch(self, stream: int, changing: tuple[Any, ...], check: bool) -> int:
+        """Returns the first faulty index or NO_FAULT. Only with `check` does it wait and look."""
         if runtime.getDevice() != self._device:
             with cupy.cuda.Device(self._device):
-                return self.launch(stream, changing, check, cleared)
+                return self.launch(stream, changing, check)
         if not hasattr(_thread, "has_context"):
             # A thread that has only reused pooled memory has no context yet, and the driver does not make one.
             runtime.setDevice(self._device)
             _thread.has_context = True
-        if cleared:
-            runtime.memsetAsync(changing[-1].address, 0, cleared, stream)
         cell = self._take_cell() if check else None
         with self._lock:
             self._pack_into(self._arguments, 0, *changing)

@@ -34,7 +34,7 @@ def _load_sweeps(device: int, sweeping: Sweeping, rank: int, shape: Shape) -> in
 
 
 class CudaMachine:
-    widest_move, aligned_moves = 16, True
+    widest_move, aligned_moves, vectorised = 16, True, False
 
     def __init__(self, call: Call) -> None:
         self._call, self._device, self._limits = call, call.device.id, loader.limits(call.device.id)
@@ -61,7 +61,9 @@ class CudaMachine:
 
         def launch(ctx: Context, operands: Sequence[Any], scratch: Any) -> int:
             workspace = ctx.hold(allocate())
-            return start(ctx.stream, (ctx.offset, ctx.seed, ctx.calls, *operands, scratch, workspace), check, cleared)
+            if cleared:
+                self.clear(ctx, workspace.address, cleared)
+            return start(ctx.stream, (ctx.offset, ctx.seed, ctx.calls, *operands, scratch, workspace), check)
 
         return launch
 

@@ -86,6 +86,8 @@ class Team(Kit):
     """(address, int64), for a table. On a GPU, other teams may be updating it, and 0 costs nothing."""
     raiser: Callable[[int], Callable[[int, int], None]]
     """The same for a maximum of unsigned integers of this size."""
+    vectorised: bool = False
+    """It is a CPU's thread: one lane, whose loops run several steps at once and whose tables are its own."""
 
     def fold(self, step: Step, combine: Combine, loop: Loop = Loop.LIGHT) -> Fold:
         """By a whole crew."""
@@ -164,6 +166,8 @@ class Machine(Protocol):
     widest_move: int
     """The most bytes that a lane should copy at once."""
     aligned_moves: bool
+    vectorised: bool
+    """As its teams are."""
 
     def segments(self) -> Any:
         """Its part of the segment driver: a `tiling` for sorted entries, and a `scattering` for the others.

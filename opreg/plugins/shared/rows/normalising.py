@@ -13,17 +13,19 @@ from opreg.arithmetic.primitives import (
     floor,
     fma,
     i64,
+    minimum,
     moderate_reciprocal,
     nan_to_inf,
     real,
     running_maximum,
     select,
 )
+from opreg.arithmetic.unrolling import repeated
 from opreg.context import Call, Context, Kernel
 from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.memory import LOAD, STORE
 from opreg.plugins.shared.rows.kernels import nothing, row_kernel
-from opreg.plugins.shared.rows.machine import Body, Job, Machine, Seat, Team, add
+from opreg.plugins.shared.rows.machine import Body, Combine, Fold, Job, Loop, Machine, Seat, Step, Team, add
 from opreg.plugins.shared.rows.scores import rank_of, score_of
 from opreg.plugins.shared.rows.tables import Tables
 from opreg.plugins.shared.rows.walk import FIRST, FIRST_STEP, OUT, OUT_STEP, ROW, WIDTH, locator, plan_rows
@@ -33,11 +35,25 @@ from opreg.tensor import Layout
 
 Row = tuple[int, int, float, float]
 """The codes' address and step, their peak, and the weights' scale."""
-CLASSES_PER_LANE = 4
+CLASSES_PER_LANE, NARROW = 8, 8
 
 
-def normalising(team: Team, codes: Codes, access: tuple[Access, ...], rank: int) -> Body:
-    """The codes may lie where the result goes: each is read for the last time by the lane that replaces it."""
+def _spelt_out(team: Team, width: int) -> Team:
+    """For a team of one lane, whose every loop is over a whole row of this width."""
+
+    def share_fold(step: Step, combine: Combine, loop: Loop) -> Fold:
+        fold = repeated(lambda state, i, total: combine(total, step(state, i)), width)
+        return lambda state, start, stop, total: fold(state, 0, total)
+
+    return replace(team, share_fold=share_fold)
+
+
+def normalising(team: Team, codes: Codes, access: tuple[Access, ...], rank: int, narrow: int) -> Body:
+    """`narrow` is the width of rows that take one lane, or 0.
+
+    The codes may lie where the result goes: each is read for the last time by the lane that replaces it.
+    """
+    team = _spelt_out(team, narrow) if narrow else team
     tables, precision, dtype = Tables(team), precision_for(access[FIRST].dtype), access[OUT].dtype
     codes_at, out_at, index_at = (locator(slot, rank, access) for slot in (FIRST, OUT, ROW))
     decode, encode = formats.decoder(access[FIRST].dtype, precision), formats.encoder(dtype, nan=True)
@@ -48,7 +64,8 @@ def normalising(team: Team, codes: Codes, access: tuple[Access, ...], rank: int)
         return decode(load(row[0], i) if dense else load(row[0] + i * row[1], 0))
 
     def scaled(row: Row, i: int) -> float:
-        return codes.weight(code_at(row, i), row[2]) * row[3]
+        # A spoilt row's weights must still convert to integers.
+        return minimum(2.0, codes.weight(code_at(row, i), row[2])) * row[3]
 
     def remainder(row: Row, i: int) -> int:
         weight = scaled(row, i)
@@ -73,8 +90,8 @@ def normalising(team: Team, codes: Codes, access: tuple[Access, ...], rank: int)
         usable = codes.usable(peak)
         row, unit = (first, step, peak, power_of_two(bits)), power_of_two(-bits)
         # A float64 total needs more than one int64's bits.
-        fraction = tables.total(seat, remainder_of(row, start, stop, 0) if usable else 0) if is_double else 0
-        whole = tables.total(seat, total_of(row, start, stop, 0) if usable else 0) + (fraction >> 31)
+        fraction = tables.total(seat, remainder_of(row, start, stop, 0)) if is_double else 0
+        whole = tables.total(seat, total_of(row, start, stop, 0)) + (fraction >> 31)
         rest = real(whole - i64(real(whole))) + real(fraction & (2**31 - 1)) * 2.0**-31
         total, rest = select(usable, real(whole) * unit, nan), rest * unit
         write_all((row, out_at(args, item), args[OUT_STEP], total, rest, moderate_reciprocal(total)), start, stop)
@@ -94,8 +111,9 @@ def normalised_kernel(call: Call, machine: Machine) -> Kernel:
     )
     draw = machine.sampler(replace(call, args=variates, outputs=(held,), check=False))
     walk = plan_rows(replace(call, inputs=(held,)), out)
-    breadth = -(-walk.width // CLASSES_PER_LANE)
-    job = Job(normalising, (spec.codes, walk.access, walk.rank), walk, (), 0, breadth, 3 * walk.width + 32)
+    narrow = walk.width if walk.width <= NARROW else 0
+    variant, breadth = (spec.codes, walk.access, walk.rank, narrow), 1 if narrow else -(-walk.width // CLASSES_PER_LANE)
+    job = Job(normalising, variant, walk, (), 0, breadth, 3 * walk.width + 32, straight=narrow > 0)
     normalise, allocate = machine.launch_job(job, call.check), None if held is out else call.allocator(held)
 
     def launch(ctx: Context, operands: Sequence[Any], unused: Any) -> int:

@@ -10,6 +10,7 @@ from opreg.arithmetic import feistel
 from opreg.context import Call, Context, Kernel
 from opreg.dtypes import INT32, INT64
 from opreg.orders import Ordering, Reordering
+from opreg.plugins.shared.rows.enciphering import LONGEST_TILE, workspace_bytes
 from opreg.plugins.shared.rows.machine import Job, Launch, Machine
 from opreg.plugins.shared.rows.permuting import by_rounds, by_swaps, gathering
 from opreg.plugins.shared.rows.walk import FIRST, OUT, ROW, SECOND, RowWalk, walk_over
@@ -18,7 +19,7 @@ from opreg.tensor import Layout, Tensor
 
 # Costs, in units of weighing one class.
 NUMBER_COST, SCATTERED_COST = 6, 12
-LONGEST_TILE, UNITS_PER_ITEM, TINY_ROW = 512, 1024, 16
+UNITS_PER_ITEM, TINY_ROW = 1024, 16
 SMALL_SCRATCH = 1 << 22
 
 
@@ -32,7 +33,9 @@ def _permuter(call: Call, machine: Machine, out: Layout, n: int, start: int, inv
         tile = min(max(out.size // machine.crews // 32, 1) * 32, LONGEST_TILE, length)
         walk, grid = walk.in_parts(-(-length // tile)), feistel.grid_for(n)
         variant, extras = (walk.access, walk.rank, inverse, grid.rounds), (n, start, *grid[:2], tile)
-        job = Job(by_rounds, variant, walk, extras, 8 * tile, tile, NUMBER_COST * tile, True)
+        job = Job(
+            by_rounds, variant, walk, extras, workspace_bytes(tile, machine.vectorised), tile, NUMBER_COST * tile, True
+        )
     return machine.launch_job(job, False)
 
 

@@ -1,18 +1,17 @@
 """A crew's procedures for permutations, and for gathering by one."""
 
 from collections.abc import Callable
-from typing import Any
 
 from opreg.arithmetic import formats
-from opreg.arithmetic.feistel import backward_round, cell_of, forward_round, number_at
+from opreg.arithmetic.feistel import backward_round, forward_round
 from opreg.arithmetic.philox import philox, wide_pair
 from opreg.arithmetic.primitives import high_product, i64, u64
-from opreg.arithmetic.unrolling import repeated
 from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.memory import LOAD, MOVE, PEEK, POKE, STORE
-from opreg.plugins.shared.rows.machine import SPACE, Body, Loop, Seat, Spread, Team, larger
+from opreg.plugins.shared.rows.enciphering import in_registers, round_by_round
+from opreg.plugins.shared.rows.machine import SPACE, Body, Loop, Seat, Spread, Team
 from opreg.plugins.shared.rows.settings import key_locator
-from opreg.plugins.shared.rows.tables import cell, poke
+from opreg.plugins.shared.rows.tables import cell
 from opreg.plugins.shared.rows.walk import (
     EXTRAS,
     FIRST,
@@ -76,34 +75,15 @@ def by_rounds(team: Team, access: tuple[Access, ...], rank: int, inverse: bool, 
     """A tile of a larger permutation."""
     key_at, write = key_locator(access, rank), _writer(access[OUT])
     out_at, part_at = locator(OUT, rank, access), locator(PART, rank, access)
-    one_round = backward_round if inverse else forward_round
-    all_rounds = repeated(lambda fixed, turn, at: one_round(at[0], at[1], turn, fixed[0], fixed[1]), rounds)
-
-    def encipher(number: int, secret: Any, grid: Any) -> int:
-        row, column = all_rounds((secret, grid), 0, cell_of(number, grid))
-        return number_at(row, column, grid)
-
-    def advance(state: tuple[int, Any, Any, int], i: int) -> int:
-        tile, secret, grid, first = state
-        number = encipher(first + i, secret, grid)
-        poke(tile, i, number)
-        return number
-
-    # Each lane keeps to its own cells of the tile, so none waits for another.
-    advance_all = team.share_fold(advance, larger, Loop.HEAVY)
+    filler = round_by_round if team.vectorised else in_registers
+    fill = filler(team, backward_round if inverse else forward_round, rounds)
     write_all = team.each(lambda state, i: write(state[1], state[2], i, cell(state[0], i)))
 
     def body(args: Arguments, seat: Seat, item: int) -> int:
         (seed, block), tile, n, first = key_at(args, item), seat[SPACE], args[N], part_at(args, item) * args[TILE]
         a, b, c, _ = philox(seed, block, args[TAG] + n - 1)
         count, grid = min(args[TILE], args[WIDTH] - first), (args[COLUMN_BITS], args[GRID_ROWS], rounds)
-        if advance_all((tile, (a, b, c), grid, args[START] + first), 0, count, 0) >= n:
-            i = team.lane()
-            while i < count:
-                if cell(tile, i) < n:
-                    i += team.lanes
-                else:
-                    poke(tile, i, encipher(cell(tile, i), (a, b, c), grid))
+        fill(tile, (a, b, c), grid, args[START] + first, count, n)
         write_all((tile, out_at(args, item) + first * args[OUT_STEP], args[OUT_STEP]), 0, count)
         return NO_FAULT
 
@@ -126,11 +106,11 @@ def gathering(team: Team, access: tuple[Access, ...], rank: int, unit: int, alon
 
     # One core would wait for each short row in turn, and longer still for a vector that is mostly masked.
     looks_ahead, singly = (
-        team.lanes == 1 and not along_rows,
+        team.vectorised and not along_rows,
         team.spread(lambda state, i, _: copy(state, i), Spread(1, 1, Loop.CLASHING)),
     )
     copy_all = (
-        (lambda state, start, stop: singly(state, start, stop, 1)) if tiny and team.lanes == 1 else team.each(copy)
+        (lambda state, start, stop: singly(state, start, stop, 1)) if tiny and team.vectorised else team.each(copy)
     )
 
     def body(args: Arguments, seat: Seat, item: int) -> int:

@@ -69,5 +69,5 @@ class Scores(Kit):
         self.rank_of, self.score_of = at(precision, rank_of), at(precision, score_of)
         self.peak = at(precision, lambda row, start, stop: highest(row, start, stop, -inf))
         self.segments: Callable[[Row], int] = (lambda row: 1) if short else count_segments
-        self.foresee = (lambda row, segment: None) if short or not size or team.lanes == 1 else foresee
+        self.foresee = (lambda row, segment: None) if short or not size or team.vectorised else foresee
         self.absent_rank = at(precision, lambda: rank_of(-inf))

@@ -71,7 +71,7 @@ def marking_offsets(team: Team, dtype: DType, rank: int, ragged: bool) -> Body:
 
     def flush(target: _Target, word: int, bits: int) -> None:
         marks, words, low, high = target
-        if (team.lanes == 1) & (word >= low) & (word < high):
+        if team.vectorised & (word >= low) & (word < high):
             poke(marks, word, cell(marks, word) | bits)
         elif (bits != 0) & (word >= 0) & (word < words):
             SET_BITS(marks, word, bits)
@@ -205,7 +205,7 @@ def surveying(team: Team, naming: Naming, within_marks: bool) -> Body:
         return examine(args, entry)
 
     word_of = team.fold(lambda args, i: select(is_new(args, i), 1 << (i & 63), 0), either, Loop.BRIEF)
-    votes = team.lanes > 1 and not within_marks
+    votes = not team.vectorised and not within_marks
     examine_all = team.fold(examine, either, Loop.BRIEF if votes else Loop.LIGHT)
     vote_all = team.fold(examine_and_vote, either) if votes else examine_all
 

@@ -58,7 +58,7 @@ def finding_bounds(team: Team, form: Format, entries: Entries) -> Pass:
 
     def known(tables: Tables, cell: int) -> int:
         # On a GPU a load, however stale, is much cheaper than the update that it may spare.
-        return i64(unsigned(load_key(tables[BOUNDS], tables[COPY] + cell))) if team.lanes > 1 else 0
+        return i64(unsigned(load_key(tables[BOUNDS], tables[COPY] + cell))) if not team.vectorised else 0
 
     def measure(tables: Tables, place: Place, entry: int, head: int, so_far: int) -> Term:
         key = _key(law.bound(entries.summary(place, entry, head)))
@@ -87,7 +87,7 @@ def summing(team: Team, form: Format, entries: Entries) -> Pass:
 
     def deposit(tables: Tables, cell: int, term: Term) -> None:
         team.add_to(tables[HIGH] + 8 * (tables[COPY] + cell), term[0])
-        if (team.lanes > 1) | (term[1] != 0):
+        if (not team.vectorised) | (term[1] != 0):
             team.add_to(tables[LOW] + 8 * (tables[COPY] + cell), term[1])
 
     if form.plain:
