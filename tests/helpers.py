@@ -76,7 +76,7 @@ def probe(function, precision=DOUBLE, result=FLOAT64):
     return functools.partial(opreg.dispatch, Probe.name, dtype=result, rng=1)
 
 
-def compiled(*arguments):
+def compiled(*arguments, **options):
     """The same for NumPy arrays, on a device: `compiled(f)(device, x, a, b, c)`."""
-    op = probe(*arguments)
+    op = probe(*arguments, **options)
     return lambda device, *values: host(op(*(on(device, value) for value in values), device=device))

@@ -9,7 +9,6 @@ from math import inf, nan
 from typing import Annotated, ClassVar, Self, Unpack
 
 from opreg.arithmetic.elementary import LARGEST_POWER, SMALLEST_NORMAL, log, rough_exp
-from opreg.arithmetic.precision import double
 from opreg.arithmetic.primitives import i32, maximum, minimum, real, select
 from opreg.arithmetic.variates import gumbel
 from opreg.dispatcher import invoke
@@ -26,14 +25,9 @@ from opreg.tensor import Shape
 _NOWHERE = -(2**31)
 
 
-@double
-def _reciprocal(x: float) -> float:
-    return 1.0 / x
-
-
 def coldness(temperature: float) -> float:
     """1 / temperature, kept finite so that the highest score still has a weight of 1."""
-    return minimum(LARGEST_POWER, real(_reciprocal(temperature)))
+    return minimum(LARGEST_POWER, 1.0 / real(temperature))
 
 
 def _perturb(element: Element, row: Totals) -> tuple[float, float]:
