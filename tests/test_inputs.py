@@ -146,6 +146,15 @@ def test_only_numbers_are_read(tmp_path, form, array, message):
         open_input(save(tmp_path, form, array))
 
 
+def test_a_zarr_array_with_a_pickle_codec_is_refused(tmp_path):
+    zarr, codec = pytest.importorskip("zarr"), pytest.importorskip("numcodecs").Pickle()
+    zarr.create_array(tmp_path / "plain.zarr", data=VALUES, zarr_format=2)
+    np.testing.assert_array_equal(open_input(tmp_path / "plain.zarr").read(), VALUES, strict=True)
+    zarr.create_array(tmp_path / "a.zarr", data=VALUES, zarr_format=2, compressors=codec)
+    with pytest.raises(opreg.SpecError, match=r"not a Zarr store of numbers .*pickle"):
+        open_input(tmp_path / "a.zarr")
+
+
 @pytest.mark.parametrize("shape", [(10**15,), (-2, -1), (1,)])
 def test_a_lying_header_is_refused(tmp_path, shape):
     with open(tmp_path / "a.npy", "wb") as file:

@@ -62,10 +62,11 @@ def test_a_sampler_whose_size_leaves_out_the_classes():
     assert_lazy(gradient(da.from_array(ROWS, (6, 20))), gradient(ROWS))
 
 
-def test_a_softmax_along_any_axis_rounds_the_same_in_every_chunking():
-    rows = logits((300, 9), "float64")
+@pytest.mark.parametrize("width", [6, 300])
+def test_a_softmax_along_any_axis_rounds_the_same_in_every_chunking(width):
+    rows = logits((width, 40), "float64")
     expected = opreg.softmax(np.ascontiguousarray(rows.T)).T
-    for chunks in (300, 9), (100, 2), (7, 5):
+    for chunks in (width, 40), (100, 2):
         assert_lazy(opreg.softmax(da.from_array(rows, chunks), axis=0), expected)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from opreg.dtypes import BY_NAME, as_dtype
 from opreg.errors import SpecError
 from opreg.inputs.handles import DenseInput, File, Reader
-from opreg.inputs.raw import RawArray, npy_array, npy_header
+from opreg.inputs.raw import RawArray, npy_array, npy_header, number_type
 
 RECORD = "__opreg__"
 """The member or attribute in which a result describes itself."""
@@ -105,7 +105,11 @@ class ZarrArray(DenseInput):
     @contextlib.contextmanager
     def reader(self) -> Iterator[Reader]:
         self.metadata.require_unchanged()
-        yield library("zarr", "opreg[dask]").open_array(self.metadata.path.parent, mode="r").__getitem__
+        yield _zarr_array(self.metadata.path.parent).__getitem__
+
+
+def _zarr_array(path: Path) -> Any:
+    return library("zarr", "opreg[dask]").open_array(path, mode="r")
 
 
 class Zarr(Container):
@@ -117,20 +121,22 @@ class Zarr(Container):
         path.stat()
         try:
             root = zarr.open(path.absolute(), mode="r")
-        except (FileNotFoundError, NotADirectoryError, TypeError, KeyError):
+        except (FileNotFoundError, NotADirectoryError, AttributeError, KeyError, TypeError):
             raise SpecError("is not a Zarr store, or its writing never finished") from None
+        except ValueError as error:
+            raise SpecError(f"is not a Zarr store of numbers ({error})") from None
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # About files that are not Zarr's.
             nodes = root.members(max_depth=None) if isinstance(root, zarr.Group) else [("", root)]
-        self._arrays = {name: node for name, node in nodes if isinstance(node, zarr.Array)}
-        self.names, self.record = sorted(self._arrays), root.attrs.get(RECORD)
+        self.names = sorted(name for name, node in nodes if isinstance(node, zarr.Array))
+        self.record = root.attrs.get(RECORD)
 
     def array(self, name: str) -> DenseInput:
-        array = self._arrays[name]
+        array = _zarr_array(self.path.absolute() / name)
         # Zarr reads a missing chunk as zeros. A result stores every chunk, so a gap is damage.
         if self.record and array.size and array.nchunks_initialized < array.nchunks:
             raise SpecError(f"has only {array.nchunks_initialized} of its {array.nchunks} chunks; copy it again")
         metadata = File.at(self.path / name / ("zarr.json" if array.metadata.zarr_format > 2 else ".zarray"))
-        return ZarrArray(self.path.absolute(), as_dtype(array.dtype.newbyteorder("=")), array.shape, metadata)
+        return ZarrArray(self.path.absolute(), number_type(array.dtype), array.shape, metadata)
 
 
 CONTAINERS: dict[str, type[Container]] = {".npz": Npz, ".safetensors": Safetensors, ".zarr": Zarr}

@@ -23,7 +23,7 @@ def open_input(path: str | os.PathLike[str]) -> DenseInput | SparseInput:
     ending = path.suffix.lower()
     with reading(path):
         if path.exists() and not (path.is_file() or ending == ".zarr"):
-            raise SpecError("is not a regular file")
+            raise SpecError("is not a regular file; an array in a Zarr store is named as in 'run.zarr:counts'")
         if ending in CONTAINERS:
             return _member(CONTAINERS[ending](path), member)
         if path.name.lower().endswith((".mtx", ".mtx.gz", ".mm")):
@@ -46,7 +46,7 @@ def _member(container: Container, name: str | None) -> DenseInput | SparseInput:
     try:
         return recorded_output(container, name, outputs[name]) if name in outputs else container.array(name)
     except SpecError as error:
-        raise SpecError(f"{container.path}:{name}: {error}") from None
+        raise SpecError(f"{container.path}{name and ':'}{name}: {error}") from None
 
 
 def _only(path: Path, names: list[str]) -> str:

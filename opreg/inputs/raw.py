@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from opreg.dtypes import as_dtype
+from opreg.dtypes import DType, as_dtype
 from opreg.errors import SpecError
 from opreg.inputs.handles import DenseInput, File, HostArray, Reader, Region
 from opreg.tensor import Shape
@@ -65,7 +65,7 @@ class RawArray(DenseInput):
 def _plain_start(archive: zipfile.ZipFile, member: str, file: IO[bytes]) -> int:
     """Where an uncompressed member's bytes start; 0 for a compressed one."""
     info = archive.getinfo(member)
-    if info.compress_type != zipfile.ZIP_STORED:
+    if info.compress_type != zipfile.ZIP_STORED or info.compress_size != info.file_size:
         return 0
     file.seek(info.header_offset)
     lengths: tuple[int, int] = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
@@ -117,10 +117,13 @@ def npy_header(stream: IO[bytes], length: int) -> tuple[Shape, bool, np.dtype[An
     return shape, fortran, stored
 
 
-def npy_array(file: File, stream: IO[bytes], length: int, member: str | None = None) -> RawArray:
-    shape, fortran, stored = npy_header(stream, length)
+def number_type(stored: np.dtype[Any]) -> DType:
     if stored.kind not in "biufc":
         remedy = "NumPy's files cannot name bfloat16, so use .safetensors" if stored == "V2" else "save numbers"
         raise SpecError(f"holds {stored}, which is not a type of number; {remedy}")
-    dtype = as_dtype(stored.newbyteorder("="))
-    return RawArray(file.path, dtype, shape, file, stored, stream.tell(), fortran, member)
+    return as_dtype(stored.newbyteorder("="))
+
+
+def npy_array(file: File, stream: IO[bytes], length: int, member: str | None = None) -> RawArray:
+    shape, fortran, stored = npy_header(stream, length)
+    return RawArray(file.path, number_type(stored), shape, file, stored, stream.tell(), fortran, member)

@@ -72,6 +72,8 @@ def _result(future: Any) -> Any:
         return future.result()
     except OpregError:
         raise
+    except CancelledError as error:
+        raise PipelineError(f"the cluster dropped the run: {error}") from error
     except Exception as error:
         raise PipelineError(
             f"the cluster could not run a chunk ({type(error).__name__}: {error}); "
