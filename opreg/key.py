@@ -29,7 +29,7 @@ def _number_or_tensor(value: Any, what: str) -> Any:
         items = np.array(value, dtype=object)
         # As int64 bit patterns, which is how kernels read them.
         return np.array([i64(as_uint64(item, what)) for item in items.flat], np.int64).reshape(items.shape).tolist()
-    return value if hasattr(value, "__dlpack__") else as_uint64(value, what)
+    return value if hasattr(value, "__dlpack__") or hasattr(value, "__dask_graph__") else as_uint64(value, what)
 
 
 class Words:

@@ -78,6 +78,13 @@ def test_settings_and_keys_follow_their_rows():
     assert_lazy(tokens(da.from_array(ROWS, (5, 20))), tokens(ROWS))
 
 
+def test_a_keys_seeds_may_be_lazy():
+    def draw(seeds):
+        return opreg.normal(size=(12, 50), rng=opreg.Key(seeds).fold_in("noise"))
+
+    assert_lazy(draw(da.arange(12, chunks=6)), draw(np.arange(12)))
+
+
 @pytest.mark.parametrize(
     "call",
     [
