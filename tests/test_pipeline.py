@@ -1,7 +1,11 @@
+from typing import Annotated, Literal
+
 import numpy as np
 import pytest
 
 import opreg
+from opreg.pipeline import runner
+from opreg.pipeline.editors import json_schema
 from tests.helpers import ROOT, assert_same_bits, host
 
 MODEL = """\
@@ -100,6 +104,13 @@ FAULTS = [
     ("rate: mean", "rate: __import__('os')", ":7: .*unknown function '__import__'"),
     ("rate: mean, ", "", ":7: step 'counts': missing argument 'rate'"),
     ("rate: mean", "rate: ", ":7: .*rate has no value"),
+    ("rate: mean", "rate: maximum(mean, 1)", r":7: 'maximum\(mean' has a \( that is not closed.* put quotes around"),
+    ("rate: mean", "rate: mean[0]", ":7: invalid YAML: .* put quotes around"),
+    ("op: poisson, ", "", ":7: .*a step has an op, an expr or a loop"),
+    ("op: poisson", "op: expression", ":7: .*what `expr:` runs"),
+    ("id: counts", "id: [counts, more]", ":7: .*has 2 names, and poisson gives 1 result"),
+    ("op: poisson, rate: mean, dtype: int32", "op: shuffle, x: mean, return_indices: true", ":7: .*name each"),
+    ("{id: counts, op: poisson, rate: mean, dtype: int32}", "id: counts\n    op: poisson\n    rate: -1", ":9: "),
     ("rate: mean", "rate: -1", ":7: .*rate must be from 0"),
     ("rate: mean", "rate: 0,5", ":7: 5 is not an argument's name; write a decimal with a point"),
     ("rate: mean", "rate: mean, rng: 1", ":7: .*rng belongs to a whole run"),
@@ -137,3 +148,48 @@ def test_a_fault_is_found_by_check_with_its_line(load, old, new, message):
 def test_a_fault_in_the_data_names_its_step(load):
     with pytest.raises(opreg.PipelineError, match=r":6: step 'mean': gamma: scale must be .* at position \(0, 0\)"):
         load().run(inputs={"depth": -DEPTH})
+
+
+def test_it_is_checked_once_for_each_params_and_inputs_metadata(load, monkeypatch):
+    pipeline, checker, checks = load(), runner.Checker, []
+    monkeypatch.setattr(runner, "Checker", lambda *arguments: checks.append(1) or checker(*arguments))
+    for factor in 1, 2:
+        assert_results(pipeline.run(inputs={"depth": factor * DEPTH}), by_hand(factor * DEPTH))
+    assert len(checks) == 1
+    assert pipeline.run(inputs={"depth": DEPTH.astype("float64")})["mean"].dtype == "float64"
+    assert pipeline.run(params={"genes": np.int64(2)})["mean"].shape == (30, 2)
+    assert len(checks) == 3
+
+
+def test_jax_is_never_narrowed_silently(load):
+    like = pytest.importorskip("jax.numpy").zeros(1)
+    wide = load(MODEL.replace(", dtype: int32", ""))
+    assert wide.run(like=like)["counts"].tolist() == by_hand()["counts"].tolist()
+    with pytest.raises(opreg.PipelineError, match="output 'counts': JAX would narrow its int64"):
+        wide.run(like=like, params={"shape": 1e12})
+
+
+def test_a_plugins_op_is_a_step_and_is_in_the_schema(load, registry):
+    @opreg.register_op
+    class Rounded(opreg.OpSpec):
+        name = "rounded"
+        x: Annotated[opreg.Operand, opreg.Input()]
+        way: Literal["floor", "ceil"] = "floor"
+        unit: float = 1
+
+        def infer(self):
+            return opreg.Output(self.x.dtype, self.x.shape), opreg.Output(self.x.dtype, self.x.shape)
+
+    @opreg.register_kernel("rounded", backend="cpu", dtypes=["float32"])
+    def rounded(ctx, x, whole, rest):
+        whole.array()[...] = getattr(np, ctx.args.way)(x.array() / ctx.args.unit)
+        rest.array()[...] = x.array() - whole.array() * ctx.args.unit
+
+    step = "  - {id: [whole, rest], op: rounded, x: mean, way: ceil, unit: genes / 10}\n"
+    pipeline = load(MODEL.replace("outputs: [counts, mean]\n", step))
+    results = pipeline.run()
+    assert_same_bits(results["whole"], np.ceil(results["mean"] / 2))
+    assert_same_bits(results["rest"], results["mean"] - 2 * results["whole"])
+    with pytest.raises(opreg.PipelineError, match="step 'whole': mixes values"):
+        pipeline.split("cells")
+    pytest.importorskip("jsonschema").validate(pipeline.document.data, json_schema())

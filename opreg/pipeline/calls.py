@@ -64,8 +64,8 @@ def check_call(step: OpStep, seed: int, params: Mapping[str, Any], evaluator: Ev
     parsed = spec.parse(described | options)
     outputs = parsed.outputs()
     if len(outputs) != len(step.id):
-        remedy = "; name each, as in id: [first, second]" * (len(outputs) > 1)
-        raise SpecError(f"id: has {len(step.id)} names, and {spec.name} gives {len(outputs)} results here{remedy}")
+        gives = f"{len(outputs)} results here; name each, as in id: [first, second]" if outputs[1:] else "1 result"
+        raise SpecError(f"id: has {len(step.id)} name{'s' * (len(step.id) != 1)}, and {spec.name} gives {gives}")
     numbers = {n: v for n, v in operands.items() if spec.inputs()[n].by_value and not isinstance(v, Value)}
     if check_numbers := parsed.number_check(frozenset(numbers)):
         check_numbers([numbers.get(name) for name in spec.inputs()])

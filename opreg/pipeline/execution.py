@@ -8,6 +8,7 @@ from typing import Any
 from opreg.dispatcher import invoke
 from opreg.errors import OpregError, PipelineError
 from opreg.expressions.specs import Fused
+from opreg.faults import stop_if_spoilt
 from opreg.pipeline.program import Block, Instruction, Invocation, Load, Loop, Selection
 from opreg.pipeline.terms import require_index
 from opreg.pipeline.values import Value, Window, shape_of
@@ -136,6 +137,7 @@ def _loop(loop: Loop, window: Window) -> Action:
             current.clear()
             arrays[loop.counter], run.repeat = index, outer * loop.passes + index
             body(arrays, run)
+            stop_if_spoilt()
             for table, value in zip(tables, loop.recorded, strict=True):
                 table[index] = arrays[value]
             current = [arrays[value] for value in loop.following]

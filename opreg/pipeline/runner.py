@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
-from opreg.errors import PipelineError
+from opreg.errors import PipelineError, SpecError
+from opreg.faults import hopefully
 from opreg.inputs import DenseInput, SparseInput
 from opreg.pipeline import schema
 from opreg.pipeline.checking import Checker
@@ -159,10 +160,20 @@ class Job:
         for name, source in self._sources.items():
             with _input_site(document, name).blamed():
                 inputs[name] = venue.opened(source)
-        arrays: Arrays = {}
-        advance = progress and _counter(progress, block.work(window or Window()))
-        (self._whole if window is None else bind(block, window))(arrays, Run(venue, inputs, advance))
-        return {name: venue.published(arrays[value]) for name, value in self.program.outputs.items()}
+        run_block = self._whole if window is None else bind(block, window)
+
+        def attempt() -> Arrays:
+            arrays: Arrays = {}
+            run_block(arrays, Run(venue, inputs, progress and _counter(progress, block.work(window or Window()))))
+            return arrays
+
+        arrays, published = hopefully(attempt), {}
+        for name, value in self.program.outputs.items():
+            try:
+                published[name] = venue.published(arrays[value])
+            except SpecError as error:
+                raise PipelineError(f"{document.name}: output {name!r}: {error}") from None
+        return published
 
 
 def _counter(progress: Progress, total: int) -> Callable[[int], None]:

@@ -47,6 +47,8 @@ _REMEDIES: dict[type[ast.AST], str] = {
 def parse(text: str, names: Container[str]) -> ast.expr:
     if len(text) > MAX_LENGTH:
         raise SpecError(f"the expression is over the limit of {MAX_LENGTH:,} characters; split it into steps")
+    if "#" in text:
+        raise SpecError("an expression cannot hold a comment; put it on a line of its own, outside the expression")
     originals: dict[str, str] = {}
 
     def disguise(match: re.Match[str]) -> str:
