@@ -24,7 +24,10 @@ def test_python_examples_run(registry, monkeypatch, code):
 def test_pipeline_examples_run(tmp_path, text):
     (tmp_path / "model.yaml").write_text(text)
     np.save(tmp_path / "depth.npy", np.ones((1000, 1)))
-    assert opreg.load_pipeline(tmp_path / "model.yaml").run()["counts"].shape == (1000, 200)
+    job = opreg.load_pipeline(tmp_path / "model.yaml").prepare()
+    results = job.run()
+    assert {name: array.shape for name, array in results.items()} == {n: o.shape for n, o in job.outputs.items()}
+    assert all(np.isfinite(array).all() for array in results.values())
 
 
 @pytest.mark.parametrize("name", opreg.__all__)

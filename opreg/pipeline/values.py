@@ -10,6 +10,9 @@ from opreg.dtypes import DType
 from opreg.errors import SpecError
 from opreg.spec import Output
 from opreg.tensor import Shape, broadcast
+from opreg.wording import brief
+
+MAX_ELEMENTS = 2**48
 
 
 class Axis:
@@ -70,6 +73,8 @@ class Value:
     def __post_init__(self) -> None:
         if len(self.axes) > MAX_RANK:
             raise SpecError(f"a tensor may have at most {MAX_RANK} axes")
+        if math.prod(max(length, 1) for length in self.shape) > MAX_ELEMENTS:
+            raise SpecError(f"a tensor may have at most 2^48 elements, got shape {brief(self.shape)}")
 
     @property
     def shape(self) -> Shape:
