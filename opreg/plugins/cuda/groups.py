@@ -5,6 +5,7 @@ from typing import Any
 
 from opreg.arithmetic.philox import Words, philox
 from opreg.arithmetic.primitives import i32, i64, select, u32
+from opreg.dtypes import DType
 from opreg.plugins.cuda.elements import first_marked, mender
 from opreg.plugins.cuda.indexing import (
     GROUPS,
@@ -36,25 +37,28 @@ def _stages(program: Program, rank: int) -> tuple[Callable[[Words], Any], Try, C
     return variates, lambda variate, parameters: (True, place(variate, parameters)), first_marked
 
 
-def _vector_storer(size: int, width: int) -> Callable[[int, int, int, int, int], None]:
-    store = STORE_GROUP.get(size, STORE[4])
+def _vector_storer(size: int) -> Callable[[int, int, int, int, int], None]:
+    store = STORE[4]
 
     def as_one_word(address: int, a: int, b: int, c: int, d: int) -> None:
         store(address, 0, (a & 255) | (b & 255) << 8 | (c & 255) << 16 | d << 24)
 
-    def in_halves(address: int, a: int, b: int, c: int, d: int) -> None:
-        store(address, a, b, a, b)
-        store(address + 16, c, d, c, d)
+    return STORE_GROUP.get(size, as_one_word)
 
-    return as_one_word if size == 1 else in_halves if size * width > 16 else store
+
+def group_bits(dtype: DType) -> int:
+    """A thread writes at most 16 bytes: two stores that each fill half of a sector take twice as long."""
+    return 1 if dtype.itemsize == 8 else 2
 
 
 def group_driver(program: Program, rank: int, packed: bool, ragged: bool) -> Callable[[Arguments], None]:
     """`packed`: every group starts an aligned vector of the result. `ragged`: a group can span innermost rows."""
     key_at, parameters_at, valid, invalid = program.key_at, program.parameters_at, program.valid, program.invalid_bits
     variates, try_once, resolve = _stages(program, rank)
-    shift, size = program.group_shift if program.opening is None else OPENING_SHIFT, program.dtype.itemsize
-    width, store, store_group = 1 << shift, STORE[size], _vector_storer(size, 1 << shift)
+    shift, size, hopeful = group_bits(program.dtype), program.dtype.itemsize, program.opening is not None
+    width, store, store_group = 1 << shift, STORE[size], _vector_storer(size)
+    # Then two threads draw the same block, and each takes half of it.
+    halved = hopeful and shift < OPENING_SHIFT
     seeds, calls, out, position_of = (
         locator(program, slot, rank, in_row=True) for slot in (SEED, CALLS, OUT, POSITION)
     )
@@ -85,10 +89,11 @@ def group_driver(program: Program, rank: int, packed: bool, ragged: bool) -> Cal
     def write_vector(args: Arguments, index: int, group: Group) -> int:
         a, mark_a = value(args, index, 0, group[0])
         b, mark_b = value(args, index, 1, group[1])
-        c, mark_c = value(args, index, 2 % width, group[2])
-        d, mark_d = value(args, index, 3 % width, group[3])
-        store_group(out(args, index, 0), a, b, c, d)
-        return i32(mark_a | mark_b << 1 | mark_c << 2 | mark_d << 3)
+        c, mark_c = value(args, index, 2, group[2]) if width == 4 else (a, mark_a)
+        d, mark_d = value(args, index, 3, group[3]) if width == 4 else (b, mark_b)
+        if not (hopeful and mark_a & mark_b & mark_c & mark_d):
+            store_group(out(args, index, 0), a, b, c, d)
+        return i32((mark_a | mark_b << 1 | mark_c << 2 | mark_d << 3) & ((1 << width) - 1))
 
     def fault_among(args: Arguments, first: int, marks: int) -> int:
         return resolve(args, first, i64(marks)) if marks != 0 else NO_FAULT
@@ -102,7 +107,10 @@ def group_driver(program: Program, rank: int, packed: bool, ragged: bool) -> Cal
         first = args[TAG] + (position >> shift)
         # With the high word fixed, part of Philox's second round is the same for every group.
         subsequence = (first & -(2**32)) | i64(u32(first + group)) if no_carry else first + group
-        a, b, c, d = variates(philox(seed, block, subsequence))
+        half = (position >> shift) + group
+        a, b, c, d = variates(philox(seed, block, args[TAG] + (half >> 1) if halved else subsequence))
+        if halved and half & 1:
+            a, b = c, d
         return run_start, group * width - (0 if packed else position & (width - 1)), a, b, c, d
 
     def kernel(args: Arguments) -> None:

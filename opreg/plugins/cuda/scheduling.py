@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from opreg.laws import Direct, Hopeful, Regime
 from opreg.plugins.cuda.elements import WARPS_PER_BLOCK, element_driver
-from opreg.plugins.cuda.groups import group_driver
+from opreg.plugins.cuda.groups import group_bits, group_driver
 from opreg.plugins.cuda.indexing import axis_slots
 from opreg.plugins.cuda.natives import THREADS_PER_BLOCK, WARP
 from opreg.plugins.shared.division import Arguments, inverse
-from opreg.plugins.shared.program import Program, group_shift
+from opreg.plugins.shared.program import Program
 from opreg.plugins.shared.sampling import in_long_runs
 from opreg.plugins.shared.walk import FIRST_PARAMETER, OUT, POSITION, Mode, Walk
 from opreg.samplers import Sampler
 
 # Enough blocks to even out the multiprocessors' finishing times, and few enough to spread each thread's set-up.
-GROUP_BLOCKS_PER_MULTIPROCESSOR = 48
+GROUP_BLOCKS_PER_MULTIPROCESSOR, MOST_WAVES, GROUPS_PER_THREAD = 12, 4, 32
 WARPS_PER_MULTIPROCESSOR = 192
 LONGEST_STRETCH = 4096
 
@@ -47,12 +47,13 @@ def schedule(spec: Sampler, walk: Walk, multiprocessors: int, out_aligned: bool)
     law = spec.law()
     grouped, groups = False, 1
     if isinstance(law, Hopeful) or (isinstance(law, Direct) and in_long_runs(walk)):
-        grouped, width = True, 1 << group_shift(law, spec.result_dtype)
+        grouped, width = True, 1 << group_bits(spec.result_dtype)
         packed = out_aligned and _packs(walk, width)
         # An unaligned run reaches into one more group.
         groups = -(-(walk.run + (0 if packed else width - 1)) // width)
         work = groups * (walk.count // walk.run)
-        blocks = min(-(-work // THREADS_PER_BLOCK), multiprocessors * GROUP_BLOCKS_PER_MULTIPROCESSOR)
+        blocks, wave = -(-work // THREADS_PER_BLOCK), multiprocessors * GROUP_BLOCKS_PER_MULTIPROCESSOR
+        blocks = min(blocks, wave * min(-(-blocks // (wave * GROUPS_PER_THREAD)), MOST_WAVES))
     else:
         packed = not isinstance(law, Direct) and _gains_from_pairs(law, walk) and _pairs_up(walk)
         step = WARP * (2 if packed else 1)

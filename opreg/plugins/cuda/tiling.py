@@ -27,11 +27,13 @@ class Tiling(NamedTuple):
 
 def largest_block(sweeping: Sweeping) -> int:
     """A smaller block may have more registers for each thread."""
-    return LARGEST_BLOCK // 2 if sweeping.wide is DOUBLE else LARGEST_BLOCK
+    return LARGEST_BLOCK // 2 if sweeping.wide is DOUBLE or sweeping.inputs == 2 else LARGEST_BLOCK
 
 
 def _most_groups(sweeping: Sweeping) -> int:
-    return 2 * GROUPS // sweeping.inputs * (2 if sweeping.precision is DOUBLE else 1)
+    if sweeping.inputs == 2:
+        return 2 * GROUPS if sweeping.wide is sweeping.precision else GROUPS
+    return 4 * GROUPS if sweeping.precision is DOUBLE else 2 * GROUPS
 
 
 def _axis_across(walk: RowWalk) -> int | None:
@@ -57,8 +59,9 @@ def _usual_groups(sweeping: Sweeping) -> int:
 def _team_for(sweeping: Sweeping, groups: int) -> tuple[int, int]:
     """Threads, and groups for each."""
     if groups <= GROUPS * WARP:
-        # Four lanes fill two sectors with each load.
-        team = max(power_above(-(-groups // GROUPS)), min(power_above(groups) // 2, 4), min(groups, 2))
+        # Four lanes fill two sectors with each load. With noise to draw, sharing out the set-up matters more.
+        for_sectors = 2 if sweeping.law.noise else 4
+        team = max(power_above(-(-groups // GROUPS)), min(power_above(groups) // 2, for_sectors), min(groups, 2))
         return team, -(-groups // team)
     most = (
         _usual_groups(sweeping)
@@ -87,7 +90,7 @@ def tile(sweeping: Sweeping, walk: RowWalk, piece: int, vectors: frozenset[int],
     spread = sweeping.law.noise is None and walk.width % sweeping.group != 0
     shape = Shape(min(team, WARP), team > WARP, groups, spread, axis is not None, vectors, pieces > 1)
     walk = (walk if axis is None else walk.innermost(axis)).in_parts(pieces, outermost=axis is not None)
-    rows = 1 if team > WARP else THREADS_PER_BLOCK // team
+    rows = 1 if team > WARP else THREADS_PER_BLOCK // sweeping.inputs // team
     if axis is not None:
         rows = max(rows, min(power_below(largest_block(sweeping) // team), ROWS_ACROSS))
     threads = rows * team

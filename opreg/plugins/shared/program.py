@@ -45,11 +45,6 @@ class Program:
         return self.access[OUT].dtype
 
 
-def group_shift(law: Direct | Hopeful, dtype: DType) -> int:
-    """A Philox block gives four values, or a direct law two in float64."""
-    return 1 if isinstance(law, Direct) and precision_for(dtype) is DOUBLE else OPENING_SHIFT
-
-
 def build_program(spec: Sampler, access: tuple[Access, ...]) -> Program:
     dtype, law, arity = access[OUT].dtype, spec.law(), len(spec.inputs())
     counts = isinstance(spec, CountSampler)
@@ -61,7 +56,7 @@ def build_program(spec: Sampler, access: tuple[Access, ...]) -> Program:
         precision = precision_for(dtype)
         place_value = _with_lead(law.place, arity)
         place = at(precision, lambda variate, parameters: encode(place_value(variate, parameters)))
-        variates, shift = _variates(law, precision), group_shift(law, dtype)
+        variates, shift = _variates(law, precision), 1 if precision is DOUBLE else 2
         attempts: tuple[Attempt, ...] = (_one_of_group(variates, place),)
         return Program(*common, lambda parameters: 0, attempts, invalid, shift, variates, place)
     fits = formats.holds_count(dtype) if counts else always

@@ -35,7 +35,7 @@ from opreg.tensor import Layout
 
 Row = tuple[int, int, float, float]
 """The codes' address and step, their peak, and the weights' scale."""
-CLASSES_PER_LANE, NARROW = 8, 8
+CLASSES_PER_LANE, NARROW = 32, 8
 
 
 def _spelt_out(team: Team, width: int) -> Team:
