@@ -5,8 +5,9 @@ from opreg.context import Call, Context
 from opreg.dispatcher import dispatch, use_backend
 from opreg.dtypes import DType
 from opreg.errors import DomainError, KernelNotFound, OpregError, PipelineError, PluginError, SpecError
+from opreg.explaining import Explanation, explain
 from opreg.generator import Generator, default_generator, manual_seed
-from opreg.hooks import Backend, hookimpl
+from opreg.hooks import PLUGIN_API_VERSION, Backend, hookimpl
 from opreg.kernels import fold_in as _fold_in  # noqa: F401
 from opreg.kernels.bernoulli import bernoulli
 from opreg.kernels.beta import beta
@@ -34,12 +35,12 @@ from opreg.kernels.sparse_softmax import (
 from opreg.kernels.truncated_normal import truncated_normal
 from opreg.kernels.uniform import uniform
 from opreg.key import Key
-from opreg.loading import register_kernel, register_op
+from opreg.loading import register_backend, register_kernel, register_op
 from opreg.pipeline import load_pipeline
 from opreg.registry import Registry
 from opreg.sparse.containers import COO, CSR
 from opreg.sparse.grouping import Grouping
-from opreg.spec import Input, Operand, OpSpec, Output
+from opreg.spec import Example, Input, Operand, OpSpec, Output
 from opreg.streams import STREAM_VERSION
 from opreg.tensor import Device, Tensor
 from opreg.threads import get_num_threads, set_num_threads
@@ -48,6 +49,7 @@ __all__ = [
     "COO",
     "CSR",
     "OFFSETS_PER_CALL",
+    "PLUGIN_API_VERSION",
     "STREAM_VERSION",
     "Backend",
     "Call",
@@ -55,6 +57,8 @@ __all__ = [
     "DType",
     "Device",
     "DomainError",
+    "Example",
+    "Explanation",
     "Generator",
     "Grouping",
     "Input",
@@ -75,6 +79,7 @@ __all__ = [
     "default_generator",
     "dirichlet",
     "dispatch",
+    "explain",
     "gamma",
     "get_num_threads",
     "gumbel_softmax",
@@ -88,6 +93,7 @@ __all__ = [
     "normal",
     "permutation",
     "poisson",
+    "register_backend",
     "register_kernel",
     "register_op",
     "sample_logits",

@@ -24,6 +24,8 @@ class Call:
     check: bool
     allocator: Callable[[Layout], Callable[[], Tensor]]
     """For scratch memory of one layout."""
+    subsequence: int = 0
+    """The first Philox subsequence of a random op's stream, from 0 to 2^64 - 1."""
 
     @property
     def spec(self) -> type[OpSpec]:
@@ -57,6 +59,10 @@ class Context:
     @property
     def check(self) -> bool:
         return self.call.check
+
+    @property
+    def subsequence(self) -> int:
+        return self.call.subsequence
 
     def empty(self, shape: Shape, dtype: object) -> Tensor:
         """Scratch memory on the call's device, for use on its stream."""

@@ -1,7 +1,7 @@
 """What a plugin is: a module in the entry-point group `opreg` with either or both of these hooks."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from opreg.tensor import Device
@@ -10,6 +10,17 @@ if TYPE_CHECKING:
     from opreg.registry import Registry
 
 F = TypeVar("F", bound=Callable[..., Any])
+PLUGIN_API_VERSION = 1
+"""A plugin names the version that it was written for in `opreg_api_version`, and is refused under any other."""
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """An installed plugin that opreg has tried to load."""
+
+    name: str
+    source: str
+    failure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,15 @@ class Backend:
     device_count: Callable[[], int] = lambda: 1
     is_capturing: Callable[[int], bool] = lambda stream: False
     """Whether work on this stream is being recorded in a graph."""
+    describe: Callable[[], str] = lambda: ""
+    """Its devices, for `opreg doctor`."""
+    same_draws: bool = True
+    """Its random kernels give the CPU's numbers for a key. Otherwise they only follow the same laws."""
+
+    def beside(self, first: "Backend") -> "Backend":
+        """This backend, knowing its devices as their first backend does wherever it says nothing itself."""
+        names = ("why_unavailable", "synchronize", "current_device", "device_count", "is_capturing")
+        return replace(self, **{n: getattr(first, n) for n in names if getattr(self, n) is getattr(Backend, n)})
 
 
 def hookimpl(function: F) -> F:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -68,6 +68,17 @@ class Input:
         return operand
 
 
+@dataclass(frozen=True)
+class Example:
+    """A call for the conformance checks. Its tensors are NumPy arrays or lists, which they cast to each dtype."""
+
+    arguments: Mapping[str, Any]
+    exact: bool | None = None
+    """Every backend gives the same bits. By default that is asked of a sampler, and of a result that is not a float."""
+    smooth: bool = True
+    """Its gradient is the result's derivative, and no stand-in such as a straight-through one."""
+
+
 class OpSpec(BaseModel):
     """Declares an op. Fields annotated with `Input` are its tensor inputs, and the others are its attributes."""
 
@@ -96,6 +107,15 @@ class OpSpec(BaseModel):
     That op's inputs are `grad`, and any of `output` and this op's inputs. It gets the attributes that the two share.
     With no `grad`, it gives each element's derivative.
     """
+    follows: ClassVar[str | None] = None
+    """For a gradient op whose `grad` is the result of this other gradient op."""
+    examples: ClassVar[Sequence[Example]] = ()
+    """Calls for the conformance checks, where those that they derive from the inputs' declarations will not do."""
+    reference: ClassVar[Callable[..., Any] | None] = None
+    """A method, for the conformance checks: from the inputs, as NumPy arrays by name, to the result.
+
+    A random op's takes a `numpy.random.Generator` first, and draws from the same law.
+    """
 
     def infer(self) -> Output | tuple[Output, ...]:
         """The shape rule. It raises SpecError where the arguments do not fit together."""
@@ -113,6 +133,13 @@ class OpSpec(BaseModel):
         """A check of the inputs' values, in order, for a call in which the named ones are Python numbers."""
         return None
 
+    def domain_guard(self) -> "OpSpec | None":
+        """This call, as an op for which a generic driver checks the inputs' values and computes nothing."""
+        return None
+
+    def check_arithmetic(self) -> None:
+        """Raise PluginError if a generic driver could not compile this op to the same bits on every device."""
+
     def adapt(self, out: Output | None, key_shape: Shape) -> Self:
         """This call, with what it leaves open settled by the caller's `out` and by the shape of its Key."""
         return self
@@ -126,6 +153,14 @@ class OpSpec(BaseModel):
         """Raise PluginError if this op cannot be registered beside the others."""
         if reserved := CALL_OPTIONS & cls.model_fields.keys():
             raise PluginError(f"op {cls.name!r} declares {sorted(reserved)}, which every call takes; rename them")
+        named = {
+            "dtype_from": ([cls.dtype_from] if cls.dtype_from else [], cls.inputs()),
+            "gradients": (cls.gradients, cls.inputs()),
+            "positional": (cls.positional or (), cls.model_fields),
+        }
+        for setting, (names, known) in named.items():
+            for name in set(names) - set(known):
+                raise PluginError(f"op {cls.name!r} has the unknown {name!r} in `{setting}`; {suggest(name, known)}")
 
     @classmethod
     @functools.cache

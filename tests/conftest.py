@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,10 +28,31 @@ def device(request):
 def registry():
     """The registry, as it was once the test is over."""
     registry = opreg.loading.loaded_registry()
-    before = {name: value.copy() for name, value in vars(registry).items() if isinstance(value, dict)}
+    before = registry.whole()
     yield registry
-    vars(registry).update(before, plans={})
+    registry.published, registry.plans = before, {}
     opreg.dispatcher.parameters.cache_clear()
+
+
+@pytest.fixture
+def install(registry, tmp_path, monkeypatch):
+    """Installs plugins, given as name=source, for this process and its children."""
+
+    def install(**plugins):
+        metadata = tmp_path / "plugins-1.dist-info"
+        metadata.mkdir()
+        (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: plugins\nVersion: 1\n")
+        (metadata / "entry_points.txt").write_text("[opreg]\n" + "".join(f"{n} = {n}_plugin\n" for n in plugins))
+        for name, source in plugins.items():
+            (tmp_path / f"{name}_plugin.py").write_text(source)
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+        monkeypatch.setattr(opreg.loading, "_waiting", None)
+        monkeypatch.setattr(registry, "plugins", [])
+
+    yield install
+    for module in tmp_path.glob("*_plugin.py"):
+        sys.modules.pop(module.stem, None)
 
 
 @pytest.fixture
