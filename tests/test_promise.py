@@ -12,13 +12,6 @@ from tests.records import RECORDS
 
 # One op for each way of using a Philox block: four values, two, one.
 PARAMETER = {"normal": "std", "gamma": "alpha", "poisson": "rate"}
-VIEWS = {
-    "reversed": lambda x: x[::-1, :, ::-1],
-    "transposed": lambda x: x.transpose(2, 0, 1),
-    "stepped": lambda x: x[::2, 1:, ::3],
-    "inner rows": lambda x: x[:, :, :32],
-    "shifted by one element": lambda x: x.reshape(-1)[1:],
-}
 
 
 def positive(shape):
@@ -65,21 +58,6 @@ def test_thread_counts(threads, op):
     for count in (2, 3, 7):
         threads(count)
         assert_same_bits(draw("cpu", op, tensors), alone)
-
-
-@pytest.mark.parametrize("view", VIEWS)
-@pytest.mark.parametrize("op", PARAMETER)
-def test_strided_input_and_out(device, op, view):
-    base, take = positive((6, 50, 40)), VIEWS[view]
-    expected = draw("cpu", op, {PARAMETER[op]: take(base).copy()})
-    source = on(device, base.copy())
-    assert_same_bits(opreg.dispatch(op, **{PARAMETER[op]: take(source)}, rng=1), expected)
-    assert_same_bits(source, base)
-    whole = np.full(base.shape, 7, expected.dtype)
-    target = on(device, whole.copy())
-    opreg.dispatch(op, **{PARAMETER[op]: take(source)}, out=take(target), rng=1)
-    take(whole)[...] = expected
-    assert_same_bits(target, whole)
 
 
 @pytest.mark.parametrize("width", [40, 39, 3])

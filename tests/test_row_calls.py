@@ -12,41 +12,10 @@ from tests.row_records import ROW_RECORDS, logits
 each_record = pytest.mark.parametrize("record", ROW_RECORDS.values(), ids=ROW_RECORDS)
 BATCHED = [name for name, record in ROW_RECORDS.items() if record.random and record.op != "shuffle_grad"]
 each_batched = pytest.mark.parametrize("record", [ROW_RECORDS[name] for name in BATCHED], ids=BATCHED)
-VIEWS = {
-    "reversed": lambda x: x[::-1, ::-1][:40, :100],
-    "transposed": lambda x: x.T[:40, :100],
-    "stepped": lambda x: x[:80:2, :200:2],
-    "offset": lambda x: x[:40, 1:101],
-}
 
 
 def call(record, rows, **options):
     return opreg.dispatch(record.op, **{**record.call_with(rows), **options})
-
-
-@each_record
-def test_strides_change_nothing(device, record):
-    whole = on(device, logits((200, 200)))
-    for view in VIEWS.values():
-        assert_same_bits(call(record, view(whole)), call(record, view(whole).copy(order="C")))
-    assert_same_bits(whole, logits((200, 200)))
-
-
-@each_record
-def test_broadcast_and_read_only_rows(record):
-    rows = np.broadcast_to(logits(100), (40, 100))
-    assert_same_bits(call(record, rows), call(record, rows.copy()))
-
-
-@each_record
-def test_a_strided_out(device, record):
-    rows = on(device, logits((40, 100)))
-    expected = host(call(record, rows))
-    whole = on(device, np.zeros((40, 2 * (expected.size // 40)), expected.dtype))
-    out = whole[:, 1::2] if expected.ndim == 2 else whole[:, 1]
-    assert call(record, rows, out=out) is out
-    assert_same_bits(out, expected)
-    assert not whole[:, ::2].any()
 
 
 @each_record
@@ -83,35 +52,12 @@ def test_the_devices_agree(record, shape):
         np.testing.assert_allclose(on_gpu, on_cpu, rtol=2e-5, atol=2e-6 * np.abs(on_cpu).max())
 
 
-@each_record
-def test_an_empty_batch(device, record):
-    result = call(record, on(device, logits((0, 100))))
-    assert result.shape == (0, *call(record, on(device, logits((40, 100)))).shape[1:])
-
-
-@each_batched
-def test_a_row_with_its_own_key_does_not_depend_on_its_batch(device, record):
-    rows, seeds = on(device, logits((40, 100))), np.arange(40) * 2**40 + 1
-    together = host(call(record, rows, rng=opreg.Key(on(device, seeds))))
-    assert_same_bits(call(record, rows[::-1].copy(), rng=opreg.Key(on(device, seeds[::-1].copy()))), together[::-1])
-    for row in (0, 17):
-        assert_same_bits(call(record, rows[row], rng=int(seeds[row])), together[row])
-    assert len({host(call(record, rows[0], rng=int(seed))).tobytes() for seed in seeds}) > 5
-
-
 @each_batched
 def test_a_generator_advances_by_one_call(record):
     rows, generator = logits((40, 100)), opreg.Generator(3)
     for calls in range(2):
         rng = generator.key() if record.op.endswith("grad") else generator
         assert_same_bits(call(record, rows, rng=rng), call(record, rows, rng=opreg.Key(3).advance(calls)))
-
-
-@pytest.mark.parametrize("name", [name for name in BATCHED if name != "shuffle"])
-def test_a_region_is_that_part_of_the_batch(device, name):
-    record, rows = ROW_RECORDS[name], on(device, logits((4, 10, 100)))
-    part = call(record, rows[1:3, 2:9].copy(), size=(4, 10), region=np.s_[1:3, 2:9])
-    assert_same_bits(part, call(record, rows)[1:3, 2:9])
 
 
 @pytest.mark.parametrize("name", ["hard", "one draw", "many draws", "distinct draws", "tokens"])

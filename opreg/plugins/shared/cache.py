@@ -33,6 +33,23 @@ def directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opreg"
 
 
+def entry_sizes() -> list[int]:
+    with contextlib.suppress(OSError, RuntimeError):
+        return [entry.stat().st_size for entry in directory().glob("[0-9a-f]" * 2 * _CHECKSUM_BYTES)]
+    return []
+
+
+def why_unwritable() -> str | None:
+    """It makes the folder, if need be, and tries."""
+    probe = f"probe.{os.urandom(8).hex()}"
+    try:
+        _store(probe, b"")
+        (directory() / probe).unlink()
+    except (OSError, RuntimeError) as error:
+        return str(error)
+    return None
+
+
 def source_digest(*files: Path) -> str:
     """For the code that steers a compiler, which a kernel's own digest does not reach."""
     shared = Path(__file__).with_name("binding.py")
@@ -72,7 +89,7 @@ def _checksum(name: str, code: bytes) -> bytes:
 def _private(folder: Path) -> Path:
     """Entries are machine code that gets run, so a folder that anyone may write to is not used."""
     if os.name == "posix" and folder.stat().st_mode & 0o002:
-        raise PermissionError(folder)
+        raise PermissionError(f"anyone may write to {folder}, so it is not read either")
     return folder
 
 
