@@ -29,6 +29,9 @@ class Nothing(opreg.OpSpec):
 
 
 def _dispatch_rows():
+    registry = opreg.loading.loaded_registry()
+    registry.load_installed()
+    yield "plugins loaded", ", ".join(plugin.source for plugin in registry.plugins if not plugin.failure) or "none"
     opreg.register_op(Nothing)
     opreg.register_kernel("nothing", backend="cpu", dtypes=["float32"])(lambda ctx, x, out: None)
     array = np.zeros(16, np.float32)
