@@ -11,7 +11,6 @@ from opreg.dtypes import INTEGERS
 from opreg.errors import SpecError
 from opreg.frameworks.base import Framework
 from opreg.frameworks.foreign import default_framework
-from opreg.hooks import Backend
 from opreg.key import Key
 from opreg.loading import loaded_registry
 from opreg.placement import Placement, place
@@ -55,7 +54,7 @@ def decide(op: str, values: Sequence[Any], options: Mapping[str, Any], rng: obje
     wanted = _wanted_gradients(spec, inputs, out, placement)
     selection = registry.select(op, spec.key_dtype(), device, _option(options, "backend", str, None), preferred)
     _require_abilities(selection, spec, keys)
-    require_replay(spec, wanted, selection.backend)
+    require_replay(spec, wanted, selection.backend.name)
 
     framework = placement.framework or default_framework(device)
     by_value = [declared.by_value for declared in spec_type.inputs().values()] + [True] * len(keys)
@@ -85,10 +84,12 @@ def replayed_inputs(spec: type[OpSpec]) -> set[str]:
     return {name for name, op in spec.gradients.items() if op and loaded_registry().spec(op).random}
 
 
-def require_replay(spec: OpSpec, wanted: Sequence[str], backend: Backend) -> None:
-    if not backend.same_draws and (names := [name for name in wanted if name in replayed_inputs(type(spec))]):
+def require_replay(spec: OpSpec, wanted: Sequence[str], backend: str | None) -> None:
+    if not wanted or backend is None or loaded_registry().backend(backend).same_draws:
+        return
+    if names := [name for name in wanted if name in replayed_inputs(type(spec))]:
         raise SpecError(
-            f"{names[0]}: needs a gradient, but the backward pass could not repeat the {backend.name} backend's own "
+            f"{names[0]}: needs a gradient, but the backward pass could not repeat the {backend} backend's own "
             "numbers; detach it, or use another backend"
         )
 
