@@ -1,7 +1,7 @@
 import argparse
 import re
 
-from benchmarks import cases, overheads, rows, sparse, table, training
+from benchmarks import cases, grid, overheads, pipelines, rows, sparse, table, timing, training
 from benchmarks.peers import PEERS
 
 CASES = {
@@ -12,8 +12,10 @@ CASES = {
     "sparse": sparse.headline,
     "graphs": sparse.graphs,
     "training": training.headline,
+    "grid": grid.cases,
 }
-TABLES = (*CASES, "overheads")
+REPORTS = {"pipelines": pipelines.report, "ways": grid.report_ways, "overheads": overheads.report}
+TABLES = (*CASES, *REPORTS)
 
 
 def main():
@@ -28,10 +30,13 @@ def main():
         choices=("NumPy", "CuPy", "torch", "JAX"),
         help="whose tensors opreg is timed with; by default all but JAX, or for training torch and JAX",
     )
+    parser.add_argument("--quick", action="store_true", help="3 short rounds for each row in place of 11")
     options = parser.parse_args()
+    if options.quick:
+        timing.hurry()
     for name in options.tables:
-        if name == "overheads":
-            overheads.report(options.device)
+        if name in REPORTS:
+            REPORTS[name](options.device)
         else:
             chosen = [case for case in CASES[name](options.device) if re.search(options.only, case.label)]
             frameworks = ("torch", "JAX") if name == "training" else ("NumPy", "CuPy", "torch")

@@ -187,7 +187,7 @@ def _jax(case, peer):
 _RECIPES = {"NumPy": _numpy, "CuPy": _numpy, "torch": _torch, "torch.compile": _compiled_torch, "JAX": _jax}
 
 
-def _unchecked(cases, device):
+def unchecked(cases, device):
     """The peers do not check, and on a GPU a check is a wait."""
     for case in cases:
         if device == "cuda" and case.op in ("multinomial", "sample_logits"):
@@ -215,7 +215,7 @@ def headline(device):
         *(("dirichlet", (elements // 4 // width, width), {}, None, None) for width in (3, 100, 50_000)),
         *(("multinomial_counts", (elements // 16 // width, width), {"count": 200}, None, None) for width in (5, 100)),
     ]
-    return _unchecked([RowCase(*row[:3], row[4 if gpu else 3]) for row in rows], device)
+    return unchecked([RowCase(*row[:3], row[4 if gpu else 3]) for row in rows], device)
 
 
 def widths(device):
@@ -241,4 +241,4 @@ def widths(device):
     cases += [RowCase("multinomial", (1, w), {"num_samples": elements // 4}) for w in (5, 1000, 1_000_000)]
     cases += [RowCase("permutation", (n,)) for n in (100, 10_000, 1_000_003)]
     cases += [of("shuffle", width) for width in (1, 3, 33, 100_000)] + [of("shuffle", 1000, axis=1)]
-    return _unchecked(cases, device)
+    return unchecked(cases, device)

@@ -10,7 +10,7 @@ from benchmarks.cases import CEILING_GOAL, DEFAULT_GOAL
 from benchmarks.peers import PEERS
 from benchmarks.timing import seconds_per_call
 
-CEILING_BYTES = 1 << 28
+CEILING_BYTES, WORST = 1 << 28, 8
 
 
 def fill_bandwidth(device):
@@ -35,8 +35,17 @@ def fill_bandwidth(device):
         return CEILING_BYTES / seconds_per_call([(fill, lambda _: None)])[0]
 
 
-def _format(seconds):
+def format_seconds(seconds):
     return f"{seconds * 1e3:.3g} ms" if seconds >= 1e-4 else f"{seconds * 1e6:.3g} µs"
+
+
+def _prepared(case, peer):
+    """None where the peer has no such call, or none for this dtype."""
+    try:
+        call = case.through(peer)
+        return call and (peer.wait(call()), call)[1]
+    except (NotImplementedError, TypeError):
+        return None
 
 
 def report(cases, device, peer_names, framework_names):
@@ -47,9 +56,10 @@ def report(cases, device, peer_names, framework_names):
     print(f"Memory ceiling: {bandwidth / 1e9:,.0f} GB/s. Peers: {', '.join(peer.name for peer in peers) or 'none'}.\n")
     columns = ["Work", *(f"opreg, {host.name}" for host in hosts), "Fastest peer", "Ratio", "Goal", "Ceiling"]
     print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
+    shortfalls = []
     for case in cases:
         gc.collect()
-        rivals = {peer.name: (call, peer.wait) for peer in peers if (call := case.through(peer))}
+        rivals = {peer.name: (call, peer.wait) for peer in peers if (call := _prepared(case, peer))}
         contenders = [*((case.through_opreg(host), host.wait) for host in hosts), *rivals.values()]
         times = seconds_per_call(contenders, statistics.median if device == "cuda" else min)
         ours, theirs = times[: len(hosts)], list(zip(times[len(hosts) :], rivals, strict=True))
@@ -58,6 +68,12 @@ def report(cases, device, peer_names, framework_names):
         if theirs:
             best, name = min(theirs)
             met = best / ours[0] >= goal or (case.goal is None and share >= CEILING_GOAL)
+            if not met:
+                shortfalls.append((best / ours[0] / goal, f"{case.label} {best / ours[0]:.2g}x"))
             ratios = " / ".join(f"{best / seconds:.3g}x" for seconds in ours)
-            comparison = [f"{name} {_format(best)}", ratios, f"{goal}x" + ("" if met else " missed")]
-        print("| " + " | ".join([case.label, *map(_format, ours), *comparison, f"{share:.0%}"]) + " |", flush=True)
+            comparison = [f"{name} {format_seconds(best)}", ratios, f"{goal}x" + ("" if met else " missed")]
+        print(
+            "| " + " | ".join([case.label, *map(format_seconds, ours), *comparison, f"{share:.0%}"]) + " |", flush=True
+        )
+    if shortfalls:
+        print(f"\nFarthest from their goals: {'; '.join(label for _, label in sorted(shortfalls)[:WORST])}.")

@@ -6,6 +6,12 @@ ROUNDS, ROUND_SECONDS, PAUSE_SECONDS = 11, 0.03, 0.01
 SLOW_ROUNDS, SLOW_SECONDS = 3, 0.4
 
 
+def hurry():
+    """Fewer and shorter rounds from here on, for a survey of many rows."""
+    global ROUNDS, ROUND_SECONDS, PAUSE_SECONDS, SLOW_ROUNDS
+    ROUNDS, ROUND_SECONDS, PAUSE_SECONDS, SLOW_ROUNDS = 3, 0.005, 0.002, 1
+
+
 def _one_round(call, wait, calls):
     started = time.perf_counter()
     for _ in range(calls - 1):

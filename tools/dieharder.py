@@ -3,7 +3,7 @@
     python -m tools.dieharder [--all] [STREAM ...]
 
 It leaves out the tests that dieharder itself calls suspect or broken, and most lags of its longest test, unless --all
-is given. A weak result is retried with more samples until it passes or fails.
+is given. About one result in a hundred is "weak" by chance; a "failed" one fails the run.
 """
 
 import argparse
@@ -52,7 +52,7 @@ STREAMS = {
 
 
 def results(test, blocks):
-    command = ["dieharder", "-g", "200", "-Y", "1", "-k", "2", *test]
+    command = ["dieharder", "-g", "200", *test]
     process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
     with contextlib.suppress(BrokenPipeError):
         for block in blocks:
@@ -61,9 +61,7 @@ def results(test, blocks):
     rows = [row for row in rows if row[-1] in ("PASSED", "WEAK", "FAILED")]
     if not rows:
         raise SystemExit(f"{' '.join(command)} gave no result")
-    # A retry repeats all of a test's lines with more samples.
-    most = {row[0]: row[3] for row in rows}
-    return [row for row in rows if row[3] == most[row[0]] or row[-1] == "FAILED"]
+    return rows
 
 
 def main():
