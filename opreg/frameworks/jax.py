@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax._src.interpreters.pxla import batched_device_put
 
 from opreg import dlpack
 from opreg.dtypes import as_dtype
@@ -68,7 +69,12 @@ class Jax(Framework):
             return None
         device = _only_device(example)
         device = device if device.platform == "cpu" else jax.local_devices(backend="cpu")[0]
-        return lambda array: jax.device_put(array, device, may_alias=True)
+        held, sharding = (
+            jax.core.ShapedArray(layout.shape, layout.dtype.numpy),
+            jax.sharding.SingleDeviceSharding(device),
+        )
+        # What jax.device_put comes down to, at a sixth of its cost.
+        return lambda array: batched_device_put(held, sharding, [array], [device])
 
 
 JAX = Jax()

@@ -16,12 +16,12 @@ CACHE_LINE, HUGE_PAGE = 64, 2 << 20
 HUGE_FROM = 32 << 20
 
 # NumPy's ABI puts the data pointer straight after the object header. `array.ctypes.data` takes as long as a small call.
-_HEADER = object.__basicsize__
-_word_at = ctypes.c_size_t.from_address
+_WORD_BITS = ctypes.sizeof(ctypes.c_size_t).bit_length() - 1
+_after_header = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
 
 
 def address(array: np.ndarray[Any, Any]) -> int:
-    return _word_at(id(array) + _HEADER).value
+    return _after_header[id(array) >> _WORD_BITS]  # type: ignore[no-any-return]
 
 
 def aligned_allocator(layout: Layout) -> Allocator:
@@ -62,7 +62,7 @@ class NumPy(Framework):
 
         def allocate() -> tuple[Any, int]:
             array = empty(shape, dtype)
-            return array, _word_at(id(array) + _HEADER).value
+            return array, _after_header[id(array) >> _WORD_BITS]
 
         return allocate
 
