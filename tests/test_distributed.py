@@ -8,8 +8,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import opreg
+from opreg.cli import app
 from opreg.pipeline import distributed, workers
 from opreg.pipeline.distributed import default_chunk, gather, lazy_outputs, stream
 from opreg.results import read_results, to_host
@@ -124,6 +126,17 @@ def test_a_cluster_gives_the_same_bytes_though_a_worker_is_killed(pipeline, spli
     stream(split, tmp_path / "local.zarr", chunk=50)
     assert contents(tmp_path / "r.zarr") == contents(tmp_path / "local.zarr")
     assert_same(gather(split, chunk=250, scheduler=address), pipeline.run())
+
+
+def test_the_command_prints_one_table_however_it_is_run(pipeline, split, cluster, tmp_path):
+    def table(*options):
+        result = CliRunner().invoke(app, ["run", str(pipeline.folder / "model.yaml"), *map(str, options)])
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    remote = "--scheduler", cluster.scheduler_address, "--out", tmp_path / "r.zarr"
+    assert table() == table("--chunk", "runs=250", *remote) == table("--chunk", "runs", "--out", tmp_path / "r.npz")
+    assert_same(stored(tmp_path / "r.zarr"), stored(tmp_path / "r.npz"))
 
 
 @pytest.mark.parametrize("remote", [False, True])
