@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import json
+import os
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -112,6 +113,14 @@ def _zarr_array(path: Path) -> Any:
     return library("zarr", "opreg[dask]").open_array(path, mode="r")
 
 
+def require_every_chunk(folder: Path, array: Any) -> None:
+    """Zarr reads a missing chunk as zeros. A result stores every chunk, so a gap is damage."""
+    # Zarr's own count takes quadratic time.
+    found = (folder / "c").is_file() + sum(name.isdecimal() for _, _, names in os.walk(folder / "c") for name in names)
+    if array.size and found < array.nchunks:
+        raise SpecError(f"is incomplete: {folder.name!r} has only {found} of its {array.nchunks} chunks")
+
+
 class Zarr(Container):
     """A group of arrays, or one array, whose name is then empty."""
 
@@ -132,9 +141,8 @@ class Zarr(Container):
 
     def array(self, name: str) -> DenseInput:
         array = _zarr_array(self.path.absolute() / name)
-        # Zarr reads a missing chunk as zeros. A result stores every chunk, so a gap is damage.
-        if self.record and array.size and array.nchunks_initialized < array.nchunks:
-            raise SpecError(f"has only {array.nchunks_initialized} of its {array.nchunks} chunks; copy it again")
+        if self.record:
+            require_every_chunk(self.path / name, array)
         metadata = File.at(self.path / name / ("zarr.json" if array.metadata.zarr_format > 2 else ".zarray"))
         return ZarrArray(self.path.absolute(), number_type(array.dtype), array.shape, metadata)
 

@@ -1,6 +1,7 @@
 """Writing a file or a folder whole or not at all: as a hidden draft beside its target, which a rename then replaces."""
 
 import contextlib
+import itertools
 import os
 import re
 import shutil
@@ -101,9 +102,13 @@ def _try_lock(file: IO[bytes]) -> bool:
 
 def _flush_all(draft: Path) -> None:
     """Otherwise a power cut could keep the rename and lose the data."""
-    for path in draft.rglob("*"):
-        _flush(path)
-    _flush(draft)
+    from concurrent.futures import ThreadPoolExecutor
+
+    paths = itertools.chain([draft], draft.rglob("*"))
+    # Flushes that wait together share one commit of the file system's journal.
+    with ThreadPoolExecutor(16) as pool:
+        while batch := list(itertools.islice(paths, 1024)):
+            list(pool.map(_flush, batch))
 
 
 def _flush(path: Path) -> None:

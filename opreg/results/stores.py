@@ -10,7 +10,7 @@ from typing import Any
 
 from opreg.dtypes import BFLOAT16, FLOAT32, DType
 from opreg.errors import SpecError
-from opreg.inputs.containers import RECORD, Zarr, library
+from opreg.inputs.containers import RECORD, Zarr, library, require_every_chunk
 from opreg.inputs.handles import SLAB_BYTES, HostArray, reading
 from opreg.inputs.record import Record, record_of
 from opreg.spec import Output
@@ -106,9 +106,8 @@ class Store:
         for leftover in list(self.root.glob("*/c/**/*.partial")):
             leftover.unlink()  # From a worker that was killed as it wrote.
         for name, described in record.outputs.items():
-            for array in map(self._open, described.members(name).values()):
-                if array.size and array.nchunks_initialized < array.nchunks:
-                    raise SpecError(f"only {array.nchunks_initialized} of the {array.nchunks} chunks of {name} arrived")
+            for member in described.members(name).values():
+                require_every_chunk(self.root / member, self._open(member))
             if described.layout != "dense":
                 zarr.create_group(self.root / name, zarr_format=3)
         zarr.create_group(self.root, zarr_format=3, attributes={RECORD: record.as_data()})
