@@ -6,7 +6,9 @@ with the GIL released.
 
 import contextlib
 import contextvars
+import itertools
 import os
+import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
@@ -20,6 +22,7 @@ T = TypeVar("T")
 MAX_THREADS = 1024
 _count: int | None = None
 _pool: "ThreadPoolExecutor | None" = None
+_helper = threading.local()
 _alone = contextvars.ContextVar("opreg_single_threaded", default=False)
 
 
@@ -64,17 +67,26 @@ def _default_count() -> int:
     return min(cores, MAX_THREADS, int(shared) or cores if shared.isdecimal() else cores)
 
 
-def run_together(work: Callable[[], T], threads: int) -> list[T]:
-    """Run `work` here, and on up to `threads - 1` helpers. Any one run must be able to finish the whole job."""
+def _take_seat(seats: Iterator[int]) -> None:
+    _helper.seat = next(seats)
+
+
+def run_together(work: Callable[[int], T], threads: int) -> list[T]:
+    """Run `work(0)` here, and on up to `threads - 1` helpers, each of which always passes the same number.
+
+    Any one run must be able to finish the whole job.
+    """
     from concurrent.futures import ThreadPoolExecutor
 
     global _pool
-    pool = _pool = _pool or ThreadPoolExecutor(max(get_num_threads() - 1, 1), "opreg")
+    pool = _pool = _pool or ThreadPoolExecutor(
+        max(get_num_threads() - 1, 1), "opreg", _take_seat, (itertools.count(1),)
+    )
     helpers: list[Future[T]] = []
     # At interpreter exit, or at a limit on threads, carry on with the helpers that there are.
     with contextlib.suppress(RuntimeError):
-        helpers.extend(pool.submit(work) for _ in range(threads - 1))
-    results = [work()]
+        helpers.extend(pool.submit(lambda: work(_helper.seat)) for _ in range(threads - 1))
+    results = [work(0)]
     return results + [helper.result() for helper in helpers if not helper.cancel()]
 
 

@@ -51,7 +51,9 @@ def compile_call(registry, compile_kernel):
 
     def compile_call(op, arguments, *target):
         calls, spec = [], registry.spec(op)
-        register = opreg.register_kernel(op, backend="cpu", dtypes=spec.kernel_dtypes, override=True, tensor_keys=True)
+        register = opreg.register_kernel(
+            op, backend="cpu", dtypes=spec.kernel_dtypes, override=True, tensor_keys=True, checks_domain=True
+        )
         register(lambda ctx, *operands: calls.append(ctx.call))
         opreg.dispatch(op, **{"rng": 1, **arguments})
         walk = plan_walk(calls[0])

@@ -91,7 +91,7 @@ def test_every_framework_gets_the_same_numbers_in_its_own_type(device, framework
 @pytest.mark.parametrize("framework", MAKERS)
 def test_nothing_is_copied_on_the_way_in_or_out(device, registry, framework, dtype, wrap):
     seen = []
-    register = opreg.register_kernel("poisson", backend=device, dtypes=[dtype], override=True)
+    register = opreg.register_kernel("poisson", backend=device, dtypes=[dtype], override=True, checks_domain=True)
     register(lambda ctx, rate, out: seen.extend([rate.address, out.address, rate.dtype.name, rate.device.type]))
     rate = MAKERS[framework](device, dtype)
     source = dlpack.Exporter(rate, opreg.dtypes.as_dtype(dtype)) if framework == "default" else rate

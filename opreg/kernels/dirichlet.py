@@ -71,8 +71,7 @@ class Dirichlet(Normalised):
 class DirichletAlphaGrad(Replay, PerClass):
     """The gradient of dirichlet's alpha, from that of its variates' logarithms."""
 
-    name, stream = "dirichlet_alpha_grad", "dirichlet"
-    follows: ClassVar[str | None] = "softmax_grad"
+    name, stream, follows = "dirichlet_alpha_grad", "dirichlet", "softmax_grad"
     alpha: Annotated[Operand, parameter(POSITIVE)]
 
     def law(self) -> Law:

@@ -16,7 +16,7 @@ def _chain(op: str | None) -> list[type[OpSpec]]:
     if op is None:
         return []
     backward = loaded_registry().spec(op)
-    return [*_chain(getattr(backward, "follows", None)), backward]
+    return [*_chain(backward.follows), backward]
 
 
 def needed_names(spec: OpSpec, wanted: list[str]) -> set[str]:

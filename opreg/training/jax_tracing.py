@@ -18,7 +18,7 @@ from opreg.frameworks.foreign import tensor_in
 from opreg.frameworks.literals import as_number
 from opreg.key import Key, Words
 from opreg.loading import loaded_registry
-from opreg.planning import narrowed, require_key, require_leading
+from opreg.planning import narrowed, require_key, require_leading, require_replay
 from opreg.replays import frozen
 from opreg.samplers import Sampler
 from opreg.spec import OpSpec
@@ -144,6 +144,7 @@ def _with_gradients(run: Any, spec: OpSpec, callback: _Callback) -> Any:
         ]
         for name in wanted:
             spec.require_gradient(name)
+        require_replay(spec, wanted, callback.options.get("backend"))
         tensors, words = {name: primal.value for name, primal in primals.items()}, words and words.value
         results, needed = differentiable(tensors, words), needed_names(spec, wanted)
         known = {name: value for name, value in {**tensors, "output": results[0]}.items() if name in needed}

@@ -16,6 +16,7 @@ from opreg.dispatcher import invoke, parameters
 from opreg.dtypes import DType
 from opreg.key import Key
 from opreg.loading import loaded_registry
+from opreg.planning import require_replay
 from opreg.spec import OpSpec
 from opreg.training.gradients import needed_names
 from opreg.training.shapes import operand_of, validated
@@ -117,6 +118,7 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: list[Any]) -> None:
     ctx.wanted = [name for name in ctx.tensors if spec.differentiable and given[name].requires_grad]
     for name in ctx.wanted:
         spec.require_gradient(name)
+    require_replay(spec, ctx.wanted, options.get("backend"))
     needed, key = needed_names(spec, ctx.wanted), options.get("rng")
     save(ctx, {name: value for name, value in {**given, "output": output[0]}.items() if name in needed}, key)
     ctx.check, ctx.count = options.get("check", True), len(inputs[1])

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from opreg.arithmetic.philox import MAX_ATTEMPTS
 from opreg.arithmetic.primitives import i32, u32
 from opreg.plugins.cpu.natives import SCRATCH_BYTES, apart, hot, lowest_bit, matches, scratch
+from opreg.plugins.cpu.sharing import Body
 from opreg.plugins.cpu.tiles import (
     BUFFER,
     LANES,
     TILE,
-    Body,
     output_tiles,
     parameter_stager,
     round_up,

@@ -1,6 +1,5 @@
 """The CPU's driver for formulas: one vectorised loop over a tile, into which strided operands are first copied."""
 
-import ctypes
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +8,8 @@ from opreg.arithmetic.primitives import select
 from opreg.context import Call, Context
 from opreg.plugins.cpu import loader
 from opreg.plugins.cpu.natives import apart, as_slots, masked, scratch
-from opreg.plugins.cpu.sampling import CHUNKS_PER_THREAD, LONGEST_CHUNK_BYTES
-from opreg.plugins.cpu.tiles import BUFFER, TILE, Body, entry_point, slot_at
+from opreg.plugins.cpu.sharing import Body, claim_slots, entry_point, share
+from opreg.plugins.cpu.tiles import BUFFER, TILE, slot_at
 from opreg.plugins.shared.cache import load_once
 from opreg.plugins.shared.division import divide
 from opreg.plugins.shared.formulas.element import Node, joiner, mapper
@@ -18,7 +17,6 @@ from opreg.plugins.shared.formulas.passes import (
     AXES,
     AXIS_SLOTS,
     BACKEND,
-    COUNT,
     END_TERM,
     FIRST_TERM,
     OPERANDS,
@@ -30,7 +28,7 @@ from opreg.plugins.shared.formulas.passes import (
 )
 from opreg.plugins.shared.memory import LOAD, STORE
 from opreg.plugins.shared.walk import NO_FAULT, Access, Mode
-from opreg.threads import get_num_threads, run_together
+from opreg.threads import get_num_threads
 
 GRAIN = 1 << 20
 """Elements times tokens for each thread: about the 50 microseconds that waking one costs."""
@@ -39,7 +37,6 @@ Sources = tuple[int, ...]
 Stage = Callable[[int, int, int, int, int], Any]
 """(arguments, buffers, start, count, term)."""
 _MAGIC, _SHIFT = AXES + AXIS_SLOTS - 2, AXES + AXIS_SLOTS - 1
-_CURSOR = struct.Struct("=qq")
 
 
 def _reader(slot: int, access: Access) -> Node:
@@ -155,26 +152,22 @@ def _reduction_body(variant: Variant) -> Body:
 
 @load_once
 def _load(variant: Variant) -> Callable[[bytes], int]:
-    return loader.load(entry_point((_reduction_body if variant.combine else _map_body)(variant), COUNT, BACKEND))
+    return loader.load(entry_point((_reduction_body if variant.combine else _map_body)(variant), BACKEND))
 
 
 def launcher(call: Call, work: Pass, check: bool) -> Launch:
     entry, pack, count = _load(work.variant), work.packer.pack, work.elements
     fixed = struct.pack(f"={len(work.fixed)}q", *work.fixed)
-    alone = _CURSOR.pack(0, count) + fixed
+    alone = claim_slots(0, count) + fixed
     most_threads = count * work.terms * (len(work.variant.tokens) + 4) // GRAIN
 
     def launch(ctx: Context, changing: tuple[Any, ...]) -> int:
         if most_threads < 2 or (threads := min(most_threads, get_num_threads())) < 2:
             return entry(pack(*changing) + alone)
-        cursor = ctypes.c_int64()
-        chunk = min(count // (threads * CHUNKS_PER_THREAD), LONGEST_CHUNK_BYTES // work.variant.dtype.itemsize)
-        args = pack(*changing) + _CURSOR.pack(ctypes.addressof(cursor), (chunk // 64 + 1) * 64) + fixed
 
-        # If the caller is interrupted, helpers run on, so they hold the memory that they use.
-        def share(keep: object = (cursor, ctx, changing)) -> int:
-            return entry(args)
+        def run(claim: bytes, keep: Context = ctx) -> int:
+            return entry(pack(*changing) + claim + fixed)
 
-        return min(run_together(share, threads))
+        return share(run, count, work.variant.dtype.itemsize, 64, threads)
 
     return launch

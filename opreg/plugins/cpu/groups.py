@@ -4,7 +4,8 @@ from opreg.arithmetic.philox import philox
 from opreg.arithmetic.precision import at, precision_for
 from opreg.arithmetic.primitives import from_bits, to_bits
 from opreg.plugins.cpu.natives import apart, hot, scratch
-from opreg.plugins.cpu.tiles import BUFFER, TILE, Body, locate, output_tiles, parameter_stager, round_up, slot_at
+from opreg.plugins.cpu.sharing import Body
+from opreg.plugins.cpu.tiles import BUFFER, TILE, locate, output_tiles, parameter_stager, round_up, slot_at
 from opreg.plugins.shared.memory import LOAD, STORE
 from opreg.plugins.shared.program import Program, Sources
 from opreg.plugins.shared.walk import CALLS, NO_FAULT, OFFSET, POSITION, RUN, SEED, TAG

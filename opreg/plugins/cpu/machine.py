@@ -9,9 +9,10 @@ from typing import Any
 from opreg.arithmetic.precision import DOUBLE
 from opreg.context import Call, Context, Kernel
 from opreg.dtypes import UINT8
-from opreg.frameworks.numpy import HUGE_PAGE, aligned_allocator
+from opreg.frameworks.numpy import aligned_allocator
 from opreg.plugins.cpu import loader
 from opreg.plugins.cpu.natives import SCRATCH_BYTES
+from opreg.plugins.cpu.sharing import claim_slots, share
 from opreg.plugins.cpu.sweeps import HELD, MOST_TILE_ROWS, sweep_driver
 from opreg.plugins.cpu.team import TEAM, one_by_one, row_entry_point
 from opreg.plugins.cpu.tiles import LANES
@@ -21,11 +22,10 @@ from opreg.plugins.shared.rows.sweeping import FLOAT_KINDS, Sweeping
 from opreg.plugins.shared.rows.walk import BACKEND_SLOTS, FIRST, OUT, PART, POSITION, SECOND, SPACE_BYTES, RowWalk
 from opreg.plugins.shared.walk import CALLS, SEED, Mode
 from opreg.tensor import CPU, Layout
-from opreg.threads import get_num_threads, run_together
+from opreg.threads import get_num_threads
 
 # Classes weighed by each thread: about 50 microseconds of work, which is what waking one costs.
 GRAIN = 1 << 18
-CHUNKS_PER_THREAD = 8
 NARROW = 8
 # Classes that the second-level cache holds between sweeps, along one row and across a tile; and that the first does.
 LONGEST_ROW, LONGEST_COLUMN, SMALL_TILE = 1 << 17, 1 << 12, 1 << 12
@@ -57,26 +57,23 @@ def _launch(
     workspace = space_bytes + bulk
     cursor_at = BACKEND_SLOTS - POSITION
     before, after = (struct.pack(f"={len(part)}q", *part) for part in (fixed[:cursor_at], fixed[cursor_at + 2 :]))
-    alone = before + struct.pack("=2q", 0, items) + after
+    alone = before + claim_slots(0, items) + after
     on_stack = workspace <= SCRATCH_BYTES
     allocate = (lambda: (None, 0)) if on_stack else aligned_allocator(Layout.contiguous(UINT8, (workspace,), CPU))
     most_threads = min(items * work // GRAIN, -(-items // tile))
-    # Threads that fault in the same huge page wait for each other.
-    longest_chunk = max(2 * HUGE_PAGE // max(abs(walk.strides[OUT][-1]), 1), 1)
+
+    def together(ctx: Context, operands: Sequence[Any], scratch: Any, threads: int) -> int:
+        def run(claim: bytes) -> int:
+            _memory, space = allocate()
+            return entry(pack(ctx.offset, ctx.seed, ctx.calls, *operands, scratch, space) + before + claim + after)
+
+        return share(run, items, abs(walk.strides[OUT][-1]), tile, threads)
 
     def launch(ctx: Context, operands: Sequence[Any], scratch: Any) -> int:
-        if most_threads < 2 or (threads := min(most_threads, get_num_threads())) < 2:
-            _memory, space = allocate()
-            return entry(pack(ctx.offset, ctx.seed, ctx.calls, *operands, scratch, space) + alone)
-        cursor, chunk = ctypes.c_int64(), min(max(items // (threads * CHUNKS_PER_THREAD), 1), longest_chunk)
-        shared = before + struct.pack("=2q", ctypes.addressof(cursor), -(-chunk // tile) * tile) + after
-
-        # If the caller is interrupted, helpers run on, so they hold the memory that they use.
-        def work(keep: object = cursor) -> int:
-            _memory, space = allocate()
-            return entry(pack(ctx.offset, ctx.seed, ctx.calls, *operands, scratch, space) + shared)
-
-        return min(run_together(work, threads))
+        if most_threads > 1 and (threads := min(most_threads, get_num_threads())) > 1:
+            return together(ctx, operands, scratch, threads)
+        _memory, space = allocate()
+        return entry(pack(ctx.offset, ctx.seed, ctx.calls, *operands, scratch, space) + alone)
 
     return launch
 

@@ -1,32 +1,28 @@
 """Launching samplers on the CPU."""
 
-import ctypes
 import struct
 from collections.abc import Callable
 from typing import Any
 
 from opreg.context import Call, Context, Kernel
-from opreg.frameworks.numpy import HUGE_PAGE
 from opreg.plugins.cpu import loader
 from opreg.plugins.cpu.elements import element_driver
 from opreg.plugins.cpu.groups import group_driver
-from opreg.plugins.cpu.tiles import TILE, axis_slots, entry_point
+from opreg.plugins.cpu.sharing import claim_slots, entry_point, share
+from opreg.plugins.cpu.tiles import TILE, axis_slots
 from opreg.plugins.shared.program import Program
 from opreg.plugins.shared.sampling import Compiled, domain_error, in_long_runs
-from opreg.plugins.shared.walk import NO_FAULT, plan_walk
-from opreg.threads import get_num_threads, run_together
+from opreg.plugins.shared.walk import BACKEND_SLOTS, NO_FAULT, plan_walk
+from opreg.threads import get_num_threads
 
 # Elements for each thread: about 50 microseconds of work, which is what waking one costs.
 GROUP_GRAIN, ELEMENT_GRAIN = 1 << 17, 1 << 14
-# Threads that fault in the same huge page wait for each other.
-LONGEST_CHUNK_BYTES = 2 * HUGE_PAGE
-CHUNKS_PER_THREAD = 8
 
 
 def _load(program: Program, long_runs: bool) -> tuple[Callable[[bytes], int], int]:
     if program.variates is not None and long_runs:
-        return loader.load(entry_point(group_driver(program))), GROUP_GRAIN
-    return loader.load(entry_point(element_driver(program))), ELEMENT_GRAIN
+        return loader.load(entry_point(group_driver(program), BACKEND_SLOTS)), GROUP_GRAIN
+    return loader.load(entry_point(element_driver(program), BACKEND_SLOTS)), ELEMENT_GRAIN
 
 
 _compiled = Compiled(_load)
@@ -38,28 +34,20 @@ def specialize(call: Call) -> Kernel:
     if not count:
         return lambda ctx, *operands: None
     entry, grain = _compiled.get(call.args, walk, in_long_runs(walk))
-    fixed, axes = walk.fixed_slots, axis_slots(walk)
-    pack_rest = struct.Struct(f"={len(fixed) + 2 + len(axes)}q").pack
-    alone, check = pack_rest(*fixed, 0, count, *axes), call.check
-    most_threads = count // grain
+    before, after = (struct.pack(f"={len(part)}q", *part) for part in (walk.fixed_slots, axis_slots(walk)))
+    alone, check, most_threads = before + claim_slots(0, count) + after, call.check, count // grain
 
-    def share(changing: bytes, threads: int, operands: object) -> int:
-        cursor = ctypes.c_int64()
-        chunk = min(count // (threads * CHUNKS_PER_THREAD), LONGEST_CHUNK_BYTES // call.outputs[0].dtype.itemsize)
-        args = changing + pack_rest(*fixed, ctypes.addressof(cursor), -(-chunk // TILE) * TILE, *axes)
+    def together(ctx: Context, operands: tuple[Any, ...], threads: int) -> int:
+        def run(claim: bytes) -> int:
+            return entry(pack(ctx.offset, ctx.seed, ctx.calls, *operands) + before + claim + after)
 
-        # If the caller is interrupted, helpers run on, so they hold the memory that they use.
-        def work(keep: object = (cursor, operands)) -> int:
-            return entry(args)
-
-        return min(run_together(work, threads))
+        return share(run, count, call.outputs[0].dtype.itemsize, TILE, threads)
 
     def kernel(ctx: Context, *operands: Any) -> None:
-        changing = pack(ctx.offset, ctx.seed, ctx.calls, *operands)
         if most_threads < 2 or (threads := min(most_threads, get_num_threads())) < 2:
-            fault = entry(changing + alone)
+            fault = entry(pack(ctx.offset, ctx.seed, ctx.calls, *operands) + alone)
         else:
-            fault = share(changing, threads, (ctx, operands))
+            fault = together(ctx, operands, threads)
         if fault != NO_FAULT and check:
             raise domain_error(call, operands, fault)
 

@@ -12,7 +12,7 @@ from opreg.arithmetic.precision import Kit
 from opreg.arithmetic.primitives import i32
 from opreg.arithmetic.unrolling import in_turn
 from opreg.plugins.cpu.natives import hot
-from opreg.plugins.cpu.team import TEAM, Items
+from opreg.plugins.cpu.team import TEAM, Items, first_fault
 from opreg.plugins.cpu.tiles import round_up
 from opreg.plugins.shared.division import Arguments, divide
 from opreg.plugins.shared.memory import LOAD, STORE
@@ -301,11 +301,11 @@ def sweep_driver(sweeping: Sweeping, rank: int, classes_per_step: int, dense: fr
             poke(space + POSITIONS, r, args[TAG] + where.position(args, item) * groups + (at >> group_bits))
         return summaries.fault(args, item)
 
-    prepare_all = TEAM.fold(prepare, lambda a, b: min(a, b), Loop.BRIEF)
+    prepare_all = first_fault(prepare)
 
     def sweep_tile(args: Arguments, space: int, item: int, rows: int) -> int:
         at = where.part(args, item) * args[PIECE]
-        fault: int = prepare_all((args, space, item, at), 0, rows, NO_FAULT)
+        fault = prepare_all((args, space, item, at), 0, rows)
         steps, strides = (args[FIRST_STEP], args[SECOND_STEP], args[OUT_STEP]), _row_strides(args)
         first, second = where.first(args, item) + at * steps[0], where.second(args, item) + at * steps[1]
         addresses, length = (first, second, where.out(args, item) + at * steps[2]), min(args[PIECE], args[WIDTH] - at)

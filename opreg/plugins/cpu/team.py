@@ -5,12 +5,13 @@ from typing import Any
 
 from opreg.arithmetic.primitives import i32, u32, u64
 from opreg.plugins.cpu.natives import as_slots, masked, prefetch, scratch, whole_vectors
-from opreg.plugins.cpu.tiles import LANES, entry_point
+from opreg.plugins.cpu.sharing import entry_point
+from opreg.plugins.cpu.tiles import LANES
 from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.memory import PEEK, POKE
-from opreg.plugins.shared.rows.machine import Body, Combine, Fold, HeadFold, HeadStep, Loop, Spread, Step, Team
+from opreg.plugins.shared.rows.machine import Body, Combine, Fold, HeadFold, HeadStep, Loop, Spread, Step, Team, larger
 from opreg.plugins.shared.rows.tables import cell, poke
-from opreg.plugins.shared.rows.walk import BACKEND_SLOTS, ITEMS, SPACE_BYTES, WORKSPACE
+from opreg.plugins.shared.rows.walk import BACKEND_SLOTS, SPACE_BYTES, WORKSPACE
 from opreg.plugins.shared.walk import NO_FAULT
 
 Items = Callable[[Arguments, int, int, int], int]
@@ -108,10 +109,16 @@ TEAM = Team(
 )
 
 
+def first_fault(step: Step) -> Callable[[Any, int, int], int]:
+    """Over a range. LLVM would turn a minimum with NO_FAULT into a condition, which it cannot vectorise."""
+    fold = _short_fold(lambda state, i: NO_FAULT - step(state, i), larger)
+    return lambda state, start, stop: NO_FAULT - fold(state, start, stop, 0)
+
+
 def one_by_one(body: Body, straight: bool) -> Items:
     if straight:
-        fold = _short_fold(lambda args, item: body(args, (0, 0, 0, 0, 0, 0), item), lambda a, b: min(a, b))
-        return lambda args, space, start, stop: fold(args, start, stop, NO_FAULT)
+        fold = first_fault(lambda args, item: body(args, (0, 0, 0, 0, 0, 0), item))
+        return lambda args, space, start, stop: fold(args, start, stop)
 
     def items(args: Arguments, space: int, start: int, stop: int) -> int:
         fault = NO_FAULT
@@ -129,4 +136,4 @@ def row_entry_point(items: Items) -> Callable[[int], int]:
         args, stack = as_slots(address), scratch()
         return items(args, args[WORKSPACE] if args[WORKSPACE] else stack, start, stop)
 
-    return entry_point(chunk, ITEMS, BACKEND_SLOTS)
+    return entry_point(chunk, BACKEND_SLOTS)

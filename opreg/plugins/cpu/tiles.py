@@ -1,15 +1,13 @@
-"""What the CPU's drivers share: threads claim chunks, and strided operands pass through contiguous tiles."""
+"""What the CPU's drivers share: strided operands pass through contiguous tiles."""
 
 from collections.abc import Callable
 
-from opreg.plugins.cpu.natives import apart, fetch_add, float_mode, ieee_float_mode, set_float_mode
+from opreg.plugins.cpu.natives import apart
 from opreg.plugins.shared.memory import LOAD, STORE
 from opreg.plugins.shared.program import Program, Sources
 from opreg.plugins.shared.walk import (
     BACKEND_SLOTS,
-    COUNT,
     FIRST_PARAMETER,
-    NO_FAULT,
     OPERANDS,
     OUT,
     POSITION,
@@ -25,12 +23,11 @@ BUFFER = 8 * TILE + 576
 LANES = 32
 """Loops whose length is a multiple of this have no scalar remainder."""
 
-CURSOR, CHUNK, RANK, AXES = range(BACKEND_SLOTS, BACKEND_SLOTS + 4)
+RANK, AXES = range(BACKEND_SLOTS + 2, BACKEND_SLOTS + 4)
+"""After the two claim slots."""
 AXIS_SLOTS = POSITION + 1
 """Each axis, innermost first, has its size and then each operand's stride at the operand's slot."""
 
-Body = Callable[[int, int, int], int]
-"""(arguments, start, stop) -> the first faulty index in that range, or NO_FAULT."""
 Stage = Callable[[int, int, int, int], int]
 """(arguments, buffers, start, count) -> the source of that tile of an operand."""
 slot_at, store64 = LOAD[8], STORE[8]
@@ -41,25 +38,6 @@ def axis_slots(walk: Walk) -> list[int]:
     axes = [[size, *(walk.strides[slot][axis] for slot in OPERANDS)] for axis, size in enumerate(walk.shape)]
     axes = axes[::-1] + [[1] * AXIS_SLOTS] * (len(axes) == 1)
     return [len(axes), *(value for axis in axes for value in axis)]
-
-
-def entry_point(body: Body, count_slot: int = COUNT, cursor_slot: int = CURSOR) -> Callable[[int], int]:
-    """What each thread calls. The chunk's length follows the cursor; with no cursor, the one thread takes all."""
-
-    def entry(args: int) -> int:
-        # Callers such as XLA flush subnormals to zero, which would change results.
-        callers_mode = float_mode()
-        set_float_mode(ieee_float_mode())
-        cursor, chunk, count = slot_at(args, cursor_slot), slot_at(args, cursor_slot + 1), slot_at(args, count_slot)
-        fault = NO_FAULT
-        start = fetch_add(cursor, chunk) if cursor else 0
-        while start < count:
-            fault = min(fault, body(args, start, min(start + chunk, count)))
-            start = fetch_add(cursor, chunk) if cursor else start + chunk
-        set_float_mode(callers_mode)
-        return fault
-
-    return entry
 
 
 def round_up(count: int) -> int:

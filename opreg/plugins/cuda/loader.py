@@ -14,6 +14,7 @@ from typing import Any
 import cupy
 from cupy.cuda import driver, runtime
 
+from opreg.faults import Watch
 from opreg.plugins.cuda.grids import Grid, Limits
 from opreg.plugins.cuda.natives import THREADS_PER_BLOCK
 from opreg.plugins.shared import cache
@@ -132,16 +133,16 @@ class Launcher:
         self._device, self._pack_into, self._lock = device, packer.pack_into, threading.Lock()
         self._cells, self._fault_offset = _spare_cells.setdefault(device, []), 8 * fault_slot
 
-    def launch(self, stream: int, changing: tuple[Any, ...], check: bool) -> int:
-        """Returns the first faulty index or NO_FAULT. Only with `check` does it wait and look."""
+    def launch(self, stream: int, changing: tuple[Any, ...], check: bool, watch: Watch | None = None) -> int:
+        """Returns the first faulty index or NO_FAULT. It waits and looks only with `check` and no `watch`."""
         if runtime.getDevice() != self._device:
             with cupy.cuda.Device(self._device):
-                return self.launch(stream, changing, check)
+                return self.launch(stream, changing, check, watch)
         if not hasattr(_thread, "has_context"):
             # A thread that has only reused pooled memory has no context yet, and the driver does not make one.
             runtime.setDevice(self._device)
             _thread.has_context = True
-        cell = self._take_cell() if check else None
+        cell = None if not check else self._take_cell() if watch is None else self._watched_cell(watch, stream)
         with self._lock:
             self._pack_into(self._arguments, 0, *changing)
             if cell is not None:
@@ -151,8 +152,20 @@ class Launcher:
             finally:
                 if cell is not None:
                     _FAULT_SLOTS.pack_into(self._arguments, self._fault_offset, 0, 0)
-        if cell is None:
-            return NO_FAULT
+        return NO_FAULT if cell is None or watch is not None else self._look(cell, stream)
+
+    def _watched_cell(self, watch: Watch, stream: int) -> _FaultCell:
+        """The calls under one watch share a device and a stream."""
+        cell: _FaultCell = watch.cell or self._take_cell()
+
+        def settle() -> bool:
+            with cupy.cuda.Device(self._device):
+                return self._look(cell, stream) != NO_FAULT
+
+        watch.cell, watch.settle = cell, settle
+        return cell
+
+    def _look(self, cell: _FaultCell, stream: int) -> int:
         runtime.streamSynchronize(stream)
         if cell.flag.value:
             return int(cell.index[0])

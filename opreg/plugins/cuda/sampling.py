@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from opreg.context import Call, Context, Kernel
+from opreg.faults import current_watch
 from opreg.plugins.cuda import loader
 from opreg.plugins.cuda.grids import Grid
 from opreg.plugins.cuda.indexing import FAULT_INDEX
@@ -39,7 +40,7 @@ def specialize(call: Call) -> Kernel:
     def kernel(ctx: Context, *operands: Any) -> None:
         check = always_check or (may_overflow and not spec.surely_fits(*operands[:-1]))
         chosen = launcher(False) if operands[-1].address & 15 else usual
-        fault = chosen.launch(ctx.stream, (ctx.offset, ctx.seed, ctx.calls, *operands), check)
+        fault = chosen.launch(ctx.stream, (ctx.offset, ctx.seed, ctx.calls, *operands), check, current_watch.get())
         if fault != NO_FAULT:
             raise domain_error(call, operands, fault)
 
