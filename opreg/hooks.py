@@ -20,6 +20,8 @@ class Plugin:
 
     name: str
     source: str
+    """Its distribution and version."""
+    package: str
     failure: str | None = None
 
 

@@ -4,6 +4,7 @@ import importlib
 import sys
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from types import FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Unpack
@@ -60,25 +61,29 @@ def _load_installed() -> None:
 registry.load_installed = _load_installed
 
 
+def _module_of(entry: "EntryPoint") -> str:
+    return entry.value.partition(":")[0].strip()
+
+
 def _is_importing(entry: "EntryPoint") -> bool:
     """Whether this thread is part-way through the plugin's module, whose hooks may not be defined yet."""
-    module = entry.value.partition(":")[0].strip()
     frame: FrameType | None = sys._getframe()
-    while frame and (frame.f_code.co_name, frame.f_globals.get("__name__")) != ("<module>", module):
+    while frame and (frame.f_code.co_name, frame.f_globals.get("__name__")) != ("<module>", _module_of(entry)):
         frame = frame.f_back
     return frame is not None
 
 
 def _try_loading(entry: "EntryPoint") -> Plugin:
     source = f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
+    plugin = Plugin(entry.name, source, _module_of(entry).partition(".")[0])
     _in_progress.append(entry)
     try:
         load_plugin(entry.name, entry.load)
     except (Exception, SystemExit) as error:
-        return Plugin(entry.name, source, f"plugin {entry.name!r} failed to load: {type(error).__name__}: {error}")
+        return replace(plugin, failure=f"plugin {entry.name!r} failed to load: {type(error).__name__}: {error}")
     finally:
         _in_progress.remove(entry)
-    return Plugin(entry.name, source)
+    return plugin
 
 
 def load_plugin(name: str, load: Callable[[], object]) -> None:

@@ -1,5 +1,6 @@
 import os
 import sys
+from importlib.metadata import Distribution
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ import opreg
 # Kernels compiled by one run or worker serve the next, and the user's own cache is left alone.
 os.environ.setdefault("OPREG_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "kernels"))
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Plugins that happen to be installed are left out.
+opreg.loading._waiting = []
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 
@@ -47,7 +50,7 @@ def install(registry, tmp_path, monkeypatch):
             (tmp_path / f"{name}_plugin.py").write_text(source)
         monkeypatch.syspath_prepend(tmp_path)
         monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-        monkeypatch.setattr(opreg.loading, "_waiting", None)
+        monkeypatch.setattr(opreg.loading, "_waiting", list(Distribution.at(metadata).entry_points))
         monkeypatch.setattr(registry, "plugins", [])
 
     yield install

@@ -60,8 +60,8 @@ def endless(x):
 
 FAULTS = [
     (Direct(pair, lambda v, a, b: math.log(v)), r"test_authoring.py, line \d+\) uses math, a module; import log"),
-    (Direct(pair, lambda v, a, b: v**a), r"uses \*\*, which each device rounds its own way"),
-    (Direct(pair, lambda v, a, b: pow(v, a)), "uses pow, which is a builtin"),
+    (Direct(pair, lambda v, a, b: v**a), "takes a power, which devices round differently"),
+    (Direct(pair, lambda v, a, b: pow(v, a)), "takes a power"),
     (Direct(pair, lambda v, a, b: lgo(v)), "uses lgo, which is not defined"),  # noqa: F821
     (Direct(pair, lambda v, a, b: v * len(FAULTS)), "uses FAULTS, a list; put what it needs in a local"),
     (Direct(pair, lambda v, a, b: endless(v)), "calls endless recursively"),

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import opreg
+import opreg.testing
 from tests.helpers import python
 
 
@@ -116,6 +117,16 @@ def test_a_plugin_that_the_application_imports_first_is_still_loaded(install):
     install(own=plugin("own").replace("class Fill", "opreg.loading.registry.whole()\nclass Fill"))
     importlib.import_module("own_plugin")
     assert opreg.dispatch("own", [0]) == 3
+
+
+@pytest.mark.parametrize("imported", [False, True])
+def test_a_plugin_may_register_as_it_is_imported(install, imported):
+    top = f"opreg.register_op(Fill); opreg.{kernel('own', 'cpu').removeprefix('registry.')}"
+    install(own=plugin("own").partition("@opreg.hookimpl")[0] + top)
+    if imported:
+        importlib.import_module("own_plugin")
+    assert opreg.dispatch("own", [0]) == 3
+    assert {case.op for case in opreg.testing.cases(plugin="own")} == {"own"}
 
 
 def test_no_thread_sees_a_plugin_half_loaded(install, registry, monkeypatch):

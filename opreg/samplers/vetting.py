@@ -17,7 +17,7 @@ from opreg.wording import brief
 if TYPE_CHECKING:
     from opreg.samplers import Sampler
 
-BUILTINS = frozenset({"abs", "bool", "float", "int", "len", "max", "min", "range"})
+_POWERS = (("BINARY_OP", "**"), ("BINARY_OP", "**="), ("LOAD_GLOBAL", "pow"))
 _OWN_MATHS = "import log, exp, sqrt and the like from opreg.authoring, which give the same bits on every device"
 
 
@@ -108,17 +108,16 @@ def _vet_function(function: FunctionType, callers: tuple[FunctionType, ...]) -> 
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     for step in dis.get_instructions(code):
         name, line = step.argval, step.positions and step.positions.lineno
-        if step.opname == "BINARY_OP" and step.argrepr in ("**", "**="):
-            raise _fault(function, line, "uses **, which each device rounds its own way; multiply, or use exp and log")
+        if (step.opname, step.argrepr if step.opname == "BINARY_OP" else name) in _POWERS:
+            raise _fault(function, line, "takes a power, which devices round differently; multiply, or use exp and log")
         if isinstance(name, CodeType):
             raise _fault(function, line, "defines a function or comprehension; define it outside")
         if step.opname == "LOAD_DEREF" and name in cells:
             _vet_value(name, cells[name].cell_contents, callers, line)
         elif step.opname == "LOAD_GLOBAL" and name in function.__globals__:
             _vet_value(name, function.__globals__[name], callers, line)
-        elif step.opname == "LOAD_GLOBAL" and name not in BUILTINS:
-            known = f"a builtin, and kernels have only {', '.join(sorted(BUILTINS))}"
-            raise _fault(function, line, f"uses {name}, which is {known if hasattr(builtins, name) else 'not defined'}")
+        elif step.opname == "LOAD_GLOBAL" and not hasattr(builtins, name):
+            raise _fault(function, line, f"uses {name}, which is not defined")
 
 
 def _fault(function: FunctionType, line: int | None, problem: str) -> PluginError:

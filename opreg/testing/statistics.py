@@ -8,7 +8,7 @@ import numpy as np
 from opreg.testing.memory import Host
 
 STANDARD_ERRORS = 7.0
-"""With 16 or more calls, chance goes this far in under 5 tests in a million; with 64, in 1 in 10^9."""
+"""Chance takes the mean of 24 calls this far less than once in a million times."""
 QUANTILES = (0.0003, 0.003, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 0.997, 0.9997)
 
 

@@ -138,13 +138,13 @@ def kernels(
     registry = loaded_registry()
     tables, names = registry.whole(), {registry.spec(op).name for op in _listed(ops)}
     backends = tables.backends if backend is None else [registry.backend(backend).name]
-    owners = None if plugin is None else {_owner(name) for name in _listed(plugin)}
+    owners = None if plugin is None else tuple(f"{each}." for name in _listed(plugin) for each in _owners(name))
     wanted = [dtype if dtype == "main" else as_dtype(dtype) for dtype in _listed(dtypes)]
     found = [
         (op, home, dtype)
         for (op, home, dtype), entry in sorted(tables.kernels.items(), key=lambda item: item[0][:2])
         if home in backends and op in (names or [op])
-        if owners is None or owners & {entry.owner, tables.owners["op", op]}
+        if owners is None or any(f"{each}.".startswith(owners) for each in (entry.owner, tables.owners["op", op]))
         if not wanted or dtype in wanted or ("main" in wanted and dtype is main_dtype(op, registry.table(op)[home]))
     ]
     if not found:
@@ -152,13 +152,14 @@ def kernels(
     return found
 
 
-def _owner(plugin: str) -> str:
+def _owners(plugin: str) -> tuple[str, str]:
+    """What a plugin registers on import is credited to its package, if the application imported that first."""
     plugins = {each.name: each for each in loaded_registry().plugins}
     if plugin not in plugins:
         raise KernelNotFound(f"no plugin {brief(plugin)} is installed; {suggest(plugin, plugins)}")
     if failure := plugins[plugin].failure:
         raise KernelNotFound(failure)
-    return f"plugin {plugin!r}"
+    return f"plugin {plugin!r}", plugins[plugin].package
 
 
 def cases(

@@ -29,6 +29,7 @@ def shapes(sample: Sample) -> None:
             output.fill(byte)
         runs.append(trial.run())
         trial.require_margins()
+    # Runs cannot be compared if they change their inputs, which is another check's to report.
     if not any(each.changed() for each in trial.inputs.values()):
         require_same(runs[1], runs[0], True, "a second run of the same call differs from the first")
         require_same(runs[2], runs[0], True, "it does not fill its output, whose earlier contents show")
