@@ -84,9 +84,13 @@ def _waiter(device):
 
 def _peers(model, device, params):
     script, torch_script = SCRIPTS[model]
-    xp = np if device == "cpu" else __import__("cupy")
-    rng = xp.random.default_rng(0)
-    peers = {"NumPy" if device == "cpu" else "CuPy": lambda: script(xp, rng, **params)}
+    if device == "cpu":
+        peers = {"NumPy": functools.partial(script, np, np.random.default_rng(0), **params)}
+    else:
+        import cupy
+
+        # CuPy's Generator faults the device on float32 parameters.
+        peers = {"CuPy": functools.partial(script, cupy, cupy.random.RandomState(0), **params)}
     if find_spec("torch"):
         import torch
 

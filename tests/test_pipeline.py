@@ -6,7 +6,8 @@ import pytest
 import opreg
 from opreg.pipeline import runner
 from opreg.pipeline.editors import json_schema
-from tests.helpers import ROOT, assert_same_bits, host
+from tests import pipelines
+from tests.helpers import ROOT, assert_same_bits, host, on
 
 MODEL = """\
 version: 1
@@ -73,6 +74,23 @@ def test_overrides(load, tmp_path):
     assert_results(load().run(inputs={"depth": tmp_path / "other.npy"}), by_hand())
     with pytest.raises(opreg.PipelineError, match="has no param 'gene'; did you mean 'genes'"):
         load().run(params={"gene": 3})
+
+
+def test_numbers_and_lists_as_inputs_are_taken_as_an_op_takes_them(load):
+    for depth in 2.5, [[1.5]] * 30:
+        assert_results(load().run(inputs={"depth": depth}), by_hand(depth))
+    for depth in None, 10**30:
+        with pytest.raises(opreg.PipelineError, match=":4: input 'depth': expected"):
+            load().run(inputs={"depth": depth})
+
+
+def test_inputs_of_two_frameworks_give_results_of_the_first(device):
+    torch = pytest.importorskip("torch")
+    model = pipelines.load([{"id": "y", "expr": "b[1:] - a[1:]"}], inputs={"a": "absent.npy", "b": "absent.npy"})
+    ours, theirs = on(device, np.arange(3.0)), torch.ones(3, dtype=torch.float64, device=device)
+    for a, b, expected in (ours, theirs, [0, -1]), (theirs, ours, [0, 1]):
+        y = model.run(inputs={"a": a, "b": b})["y"]
+        assert (type(y), y.tolist()) == (type(a), expected)
 
 
 def test_a_new_step_changes_no_other(load):

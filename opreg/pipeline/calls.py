@@ -1,10 +1,12 @@
 """Checking a step that calls an op, and finding which of its axes are independent."""
 
+import itertools
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from opreg.choices import Choice
+from opreg.draws import Draw
 from opreg.errors import SpecError
 from opreg.expressions.specs import Fused
 from opreg.key import Key
@@ -115,12 +117,7 @@ def _arguments(
 
 
 def _flow(spec: OpSpec, operands: Mapping[str, Axes], measured: Measured, outputs: tuple[Output, ...]) -> Flow:
-    size = (
-        sized_axes(getattr(spec, "size", None) or (), measured.get("size"))
-        if isinstance(spec, Sampler | RowDraw)
-        else ()
-    )
-    others = tuple(axis for name, axes in measured.items() if name != "size" for axis in axes if axis)
+    size = sized_axes(spec.size or (), measured.get("size")) if isinstance(spec, Draw) else ()
     if isinstance(spec, Sampler):
         axes = joined([size, *operands.values()])
         flow = Flow([axes], sized=axes)
@@ -139,8 +136,8 @@ def _flow(spec: OpSpec, operands: Mapping[str, Axes], measured: Measured, output
         return flow
     # Nothing says how this op's elements depend on each other.
     results = [new_axes(output.shape) for output in outputs]
-    sizes = tuple(axis for axis in measured.get("size", ()) if axis)
-    return Flow(results, sum([*operands.values(), *results], sizes + others))
+    involved = itertools.chain(*operands.values(), *results, *measured.values())
+    return Flow(results, tuple(axis for axis in involved if axis))
 
 
 def _row_flow(spec: RowOp, operands: Mapping[str, Axes], size: Axes, measured: Measured) -> Flow:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opreg.dispatcher import invoke
-from opreg.errors import OpregError, PipelineError
+from opreg.errors import DomainError, OpregError, PipelineError
 from opreg.expressions.specs import Fused
 from opreg.faults import stop_if_spoilt
 from opreg.pipeline.program import Block, Instruction, Invocation, Load, Loop, Selection
@@ -30,14 +30,10 @@ Action = Callable[[Arrays, Run], None]
 
 
 def bind(block: Block, window: Window) -> Action:
+    # A loop's body reports its own work.
     lines = [
-        (
-            instruction.site,
-            _action(instruction, window),
-            freed,
-            not isinstance(instruction, Loop) and instruction.work(window),
-        )
-        for instruction, freed in block.lines
+        (line.site, _action(line, window), freed, 0 if isinstance(line, Loop) else line.work(window))
+        for line, freed in block.lines
     ]
     part = "" if window.axis is None else f" (positions count from the chunk's start, {window.start})"
 
@@ -48,8 +44,8 @@ def bind(block: Block, window: Window) -> Action:
             except PipelineError:
                 raise
             except (OpregError, MemoryError) as error:
-                when = f" in pass {run.repeat}" * ("steps" in site.location[1:])
-                raise site.error(f"{error}{when}{part * hasattr(error, 'position')}") from error
+                when = f" in pass {run.repeat}" if site.location.count("steps") > 1 else ""
+                raise site.error(f"{error}{when}{part if isinstance(error, DomainError) else ''}") from error
             for value in freed:
                 del arrays[value]
             if run.advance is not None:

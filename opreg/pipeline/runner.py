@@ -56,7 +56,7 @@ class Pipeline:
         like: Any = None,
         progress: Progress | None = None,
     ) -> dict[str, Any]:
-        """Compute the outputs, as tensors like `like` or the first given input, on `device`."""
+        """Compute the outputs, as tensors like the first given input or else `like`, on `device`."""
         return self.prepare(params=params, inputs=inputs).run(device=device, like=like, progress=progress)
 
     def prepare(self, *, params: Overrides = None, inputs: Overrides = None) -> "Job":
@@ -156,24 +156,27 @@ class Job:
         self, *, device: object = None, like: Any = None, progress: Progress | None = None, window: Window | None = None
     ) -> dict[str, Any]:
         venue, block, document = Venue(self._sources, device, like), self.program.block, self.pipeline.document
-        inputs: dict[str, Any] = {}
+        run_block, inputs = self._whole if window is None else bind(block, window), {}
         for name, source in self._sources.items():
             with _input_site(document, name).blamed():
                 inputs[name] = venue.opened(source)
-        run_block = self._whole if window is None else bind(block, window)
 
         def attempt() -> Arrays:
             arrays: Arrays = {}
             run_block(arrays, Run(venue, inputs, progress and _counter(progress, block.work(window or Window()))))
             return arrays
 
-        arrays, published = hopefully(attempt), {}
+        with venue.selected():
+            return self._published(hopefully(attempt), venue)
+
+    def _published(self, arrays: Arrays, venue: Venue) -> dict[str, Any]:
+        outputs = {}
         for name, value in self.program.outputs.items():
             try:
-                published[name] = venue.published(arrays[value])
+                outputs[name] = venue.published(arrays[value])
             except SpecError as error:
-                raise PipelineError(f"{document.name}: output {name!r}: {error}") from None
-        return published
+                raise PipelineError(f"{self.pipeline.document.name}: output {name!r}: {error}") from None
+        return outputs
 
 
 def _counter(progress: Progress, total: int) -> Callable[[int], None]:

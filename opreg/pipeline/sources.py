@@ -10,6 +10,7 @@ import numpy as np
 from opreg.arguments import Argument
 from opreg.dtypes import INT64
 from opreg.errors import SpecError
+from opreg.frameworks.literals import LITERALS
 from opreg.inputs import DenseInput, SparseInput, open_input
 from opreg.pipeline.evaluation import Sparse
 from opreg.pipeline.program import Load
@@ -21,8 +22,12 @@ Region = tuple[slice, ...]
 
 
 def open_source(name: str, given: Any) -> Source:
+    if given is None:
+        raise SpecError("expected a path or a tensor, got None")
     if not isinstance(given, str | os.PathLike):
-        return Argument.describe(name, given)
+        argument = Argument.describe(name, given)
+        # As a list's would be, a number's array is checked against int64.
+        return argument if argument.framework else Argument(name, LITERALS.adopt(given), LITERALS, argument.layout)
     source = open_input(Path(given))
     if isinstance(source, SparseInput) and (source.layout, len(source.shape)) != ("csr", 2):
         raise SpecError(f"{given} is sparse, but is not one CSR matrix; save it as one, or in Matrix Market format")

@@ -1,5 +1,6 @@
 """Where a run's tensors live. It works in torch, NumPy or CuPy, whose arrays can be sliced and written."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,6 +29,10 @@ class Venue:
         self.options = {"like": self.empty(INT32, ())} if self._in_torch or self.device != CPU else {}
         """What tells an op with no tensor argument where its result belongs."""
 
+    def selected(self) -> contextlib.AbstractContextManager[object]:
+        """CuPy indexes and copies only on its current device."""
+        return self.options["like"].device if self.options and not self._in_torch else contextlib.nullcontext()
+
     def empty(self, dtype: DType, shape: Shape) -> Any:
         return self._working.allocator(Layout.contiguous(dtype, shape, self.device))()[0]
 
@@ -35,10 +40,8 @@ class Venue:
         """A file as it is, and a caller's tensor as an array that can be sliced."""
         if not isinstance(source, Argument):
             return source
-        if source.framework is self._working:
+        if source.framework is None or source.literal or source.framework is self._working:
             return source.example
-        if source.framework is None or source.literal:
-            return np.asarray(source.example, source.layout.dtype.numpy)
         if source.framework.needs_gradient(source.example):
             raise SpecError("needs a gradient, which the results would not carry; pass torch tensors only")
         materialize = source.framework.materializer(source.example)

@@ -31,8 +31,9 @@ class Variant(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        assert self.access[OUT] is not None
-        return self.access[OUT].dtype  # type: ignore[union-attr]
+        out = self.access[OUT]
+        assert out is not None
+        return out.dtype
 
     @property
     def first_number(self) -> int:
