@@ -23,11 +23,11 @@ SIZES = {
 def epidemic(xp, rng, replicates, days, population, seeded, r0, infectious_days):
     """For NumPy or CuPy."""
     susceptible, infectious = xp.full(replicates, population - seeded), xp.full(replicates, seeded)
-    prevalence = xp.empty((days, replicates), "int64")
+    prevalence, recovery = xp.empty((days, replicates), "int64"), xp.asarray(1 / infectious_days)
     for day in range(days):
         prevalence[day] = infectious
         infected = rng.binomial(susceptible, -xp.expm1(-r0 / infectious_days / population * infectious))
-        recovered = rng.binomial(infectious, 1 / infectious_days)
+        recovered = rng.binomial(infectious, recovery)
         susceptible -= infected
         infectious += infected - recovered
     return {"prevalence": prevalence, "final_size": population - susceptible, "peak": prevalence.max(axis=0)}
