@@ -150,7 +150,7 @@ def test_chunks_run_on_one_thread_each_and_on_the_backend_that_was_chosen(regist
 
     registry.register_backend(opreg.Backend("other", "cpu"))
 
-    @opreg.register_kernel("threads", backend="other", dtypes=["float32"])
+    @opreg.register_kernel("threads", backend="other", dtypes=["float32"], regions=True)
     def count(ctx, x, out):
         out.array()[...] = opreg.get_num_threads()
 
@@ -158,6 +158,13 @@ def test_chunks_run_on_one_thread_each_and_on_the_backend_that_was_chosen(regist
     with opreg.use_backend("other"):
         results = [opreg.dispatch("threads", da.zeros(2, dtype="f4", chunks=chunks)) for chunks in (1, 2)]
     assert [result.compute().tolist() for result in results] == [[1, 1], [3, 3]]
+
+
+def test_a_kernel_that_draws_no_regions_is_refused_at_the_call(registry):
+    registry.register_backend(opreg.Backend("other", "cpu"))
+    opreg.register_kernel("normal", backend="other", dtypes=["float32"])(lambda ctx, mean, std, out: None)
+    with pytest.raises(opreg.SpecError, match="whole draws only"):
+        opreg.normal(size=8, like=LIKE, backend="other")
 
 
 def test_a_generator_advances_once_when_the_graph_is_built():

@@ -16,28 +16,29 @@ from opreg.lazy import graphs
 from opreg.lazy.axes import cutting_of
 from opreg.lazy.tasks import CALLS, SEED, Call
 from opreg.loading import loaded_registry
-from opreg.planning import require_key, require_leading
-from opreg.spec import CALL_OPTIONS, OpSpec
+from opreg.planning.decision import decide
+from opreg.spec import CALL_OPTIONS
 from opreg.streams import STREAM_VERSION
 from opreg.tensor import CPU
-from opreg.training.shapes import is_tensor, validated
+from opreg.training.shapes import is_tensor
 from opreg.wording import brief
 
 
 def lazy_invoke(op: str, inputs: Sequence[Any], options: Mapping[str, Any], rng: Any, preferred: str | None) -> Any:
     kind, rng = loaded_registry().spec(op), _as_rng(rng)
-    _check_options(kind, options, rng)
+    _check_placement(options)
     values = {name: _admitted(name, value) for name, value in zip(kind.inputs(), inputs, strict=True)}
     key_parts = _key_parts(rng) if isinstance(rng, Key) else {}
-    spec = validated(op, inputs, options, max(map(np.shape, key_parts.values()), key=len, default=()))
-    outputs = spec.outputs()
-    for name, part in key_parts.items():
-        require_leading(name, np.shape(part), outputs[0].shape)
-    if check_numbers := spec.number_check(frozenset(name for name, value in values.items() if not is_tensor(value))):
+    known = Key._at(_stand_in(rng.seed), rng.offset, _stand_in(rng.calls)) if isinstance(rng, Key) else rng
+    decision = decide(op, [*map(_stand_in, inputs)], {**options, "like": None}, known, preferred)
+    spec, (backend, entry, _) = decision.call.args, decision.selection
+    outputs, cutting = spec.outputs(), cutting_of(spec)
+    if check_numbers := decision.number_check():
         check_numbers([*values.values()])
-    backend = loaded_registry().select(op, spec.key_dtype(), CPU, options.get("backend"), preferred)[0]
-    if (cutting := cutting_of(spec)) is None:
+    if cutting is None:
         _require_single_chunks(values | key_parts)
+    elif cutting.origins and not entry.regions:
+        raise SpecError(f"the {backend.name} kernel computes whole draws only, and so no chunks; use another backend")
 
     # Nothing above has touched the Generator.
     if kind.random and not isinstance(rng, Key):
@@ -46,7 +47,7 @@ def lazy_invoke(op: str, inputs: Sequence[Any], options: Mapping[str, Any], rng:
     arrays = {name: value for name, value in (values | key_parts).items() if is_tensor(value)}
     constants = {name: value for name, value in (values | key_parts).items() if name not in arrays}
     constants |= {name: value for name, value in options.items() if name not in CALL_OPTIONS}
-    constants |= {"backend": backend.name, "check": options.get("check", True)}
+    constants |= {"backend": backend.name, "check": decision.call.check}
     if "dtype" in kind.model_fields and len(outputs) == 1:
         constants["dtype"] = outputs[0].dtype.name  # Lists are arrays by now, and must still have no part in promotion.
     call = Call(op, constants, tuple(arrays), rng and rng.offset, STREAM_VERSION)
@@ -63,10 +64,12 @@ def _as_rng(rng: Any) -> Any:
     raise SpecError(f"rng: expected an opreg.Generator, an opreg.Key, an integer seed or None, got {brief(rng)}")
 
 
-def _check_options(kind: type[OpSpec], options: Mapping[str, Any], rng: object) -> None:
-    require_key(kind, rng)
-    if rng is None and options.get("region") is not None:
-        raise SpecError("region: the parts of one draw must share a key; pass rng= a Key, a seed or a Generator")
+def _stand_in(value: Any) -> Any:
+    """For a Dask array, a NumPy array of its dtype and shape that takes no memory."""
+    return np.broadcast_to(np.empty((), value.dtype), value.shape) if isinstance(value, da.Array) else value
+
+
+def _check_placement(options: Mapping[str, Any]) -> None:
     if options.get("out") is not None:
         raise SpecError("out: a call with a Dask array returns a lazy one; leave out= out, and use dask.array.store")
     if options.get("device") is not None and resolve_device(options["device"]) != (CPU, None):
@@ -99,11 +102,7 @@ def _admitted(name: str, value: Any) -> Any:
 
 
 def _key_parts(key: Key) -> dict[str, Any]:
-    parts = {SEED: _admitted(SEED, key.seed), CALLS: _admitted(CALLS, key.calls)}
-    for name, part in parts.items():
-        if is_tensor(part) and part.dtype.kind not in "iu":
-            raise SpecError(f"rng: {name} must hold integers, got {part.dtype}")
-    return parts
+    return {SEED: _admitted(SEED, key.seed), CALLS: _admitted(CALLS, key.calls)}
 
 
 def _require_single_chunks(values: Mapping[str, Any]) -> None:

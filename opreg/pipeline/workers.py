@@ -68,6 +68,8 @@ def _on_cluster(
 
 
 def _result(future: Any) -> Any:
+    if future.status == "finished" and future.type is type(None):
+        return None  # Fetching it from a worker that has just died would wait for a timeout.
     try:
         return future.result()
     except OpregError:
