@@ -109,16 +109,11 @@ TEAM = Team(
 )
 
 
-def first_fault(step: Step) -> Callable[[Any, int, int], int]:
-    """Over a range. LLVM would turn a minimum with NO_FAULT into a condition, which it cannot vectorise."""
-    fold = _short_fold(lambda state, i: NO_FAULT - step(state, i), larger)
-    return lambda state, start, stop: NO_FAULT - fold(state, start, stop, 0)
-
-
 def one_by_one(body: Body, straight: bool) -> Items:
     if straight:
-        fold = first_fault(lambda args, item: body(args, (0, 0, 0, 0, 0, 0), item))
-        return lambda args, space, start, stop: fold(args, start, stop)
+        # LLVM would turn a minimum with NO_FAULT into a condition, which it cannot vectorise.
+        fold = _short_fold(lambda args, item: NO_FAULT - body(args, (0, 0, 0, 0, 0, 0), item), larger)
+        return lambda args, space, start, stop: NO_FAULT - fold(args, start, stop, 0)
 
     def items(args: Arguments, space: int, start: int, stop: int) -> int:
         fault = NO_FAULT
