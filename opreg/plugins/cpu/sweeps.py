@@ -9,14 +9,14 @@ from typing import Any, Final
 
 from opreg.arithmetic.philox import philox
 from opreg.arithmetic.precision import Kit
-from opreg.arithmetic.primitives import i32, i64
+from opreg.arithmetic.primitives import i32
 from opreg.arithmetic.unrolling import in_turn
 from opreg.plugins.cpu.natives import hot
 from opreg.plugins.cpu.team import TEAM, Items
 from opreg.plugins.cpu.tiles import round_up
 from opreg.plugins.shared.division import Arguments, divide
 from opreg.plugins.shared.memory import LOAD, STORE
-from opreg.plugins.shared.rows.machine import Loop, either
+from opreg.plugins.shared.rows.machine import Loop
 from opreg.plugins.shared.rows.settings import key_locator
 from opreg.plugins.shared.rows.sweeping import (
     FLOAT_KINDS,
@@ -291,7 +291,7 @@ def sweep_driver(sweeping: Sweeping, rank: int, classes_per_step: int, dense: fr
     summaries, totals_at = Summaries(sweeping, rank), elements.totals_before(sweeping.found)
     store_known = totals_writer(elements.stages[: sweeping.known], PITCH)
 
-    def prepare(state: tuple[Arguments, int, int, int], r: int) -> int:
+    def prepare(state: tuple[Arguments, int, int, int], r: int) -> None:
         (args, space, _, at), item = state, state[2] + r
         real.store(space + SCALE * PITCH, r, store_known((space, r), summaries.start(args, item))[SCALE])
         if noisy:
@@ -299,14 +299,14 @@ def sweep_driver(sweeping: Sweeping, rank: int, classes_per_step: int, dense: fr
             poke(space + SEEDS, r, seed)
             poke(space + BLOCKS, r, block)
             poke(space + POSITIONS, r, args[TAG] + where.position(args, item) * groups + (at >> group_bits))
-        return i64(not summaries.is_valid(args, item))
 
-    prepare_all = TEAM.fold(prepare, either, Loop.BRIEF)
+    prepare_all = TEAM.each(prepare, Loop.BRIEF)
 
     def sweep_tile(args: Arguments, space: int, item: int, rows: int) -> int:
         at = where.part(args, item) * args[PIECE]
+        prepare_all((args, space, item, at), 0, rows)
         fault = NO_FAULT
-        for r in range(rows if prepare_all((args, space, item, at), 0, rows, 0) else 0):
+        for r in range(rows):
             fault = min(fault, summaries.fault(args, item + r))
         steps, strides = (args[FIRST_STEP], args[SECOND_STEP], args[OUT_STEP]), _row_strides(args)
         first, second = where.first(args, item) + at * steps[0], where.second(args, item) + at * steps[1]

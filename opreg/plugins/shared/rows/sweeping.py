@@ -172,7 +172,6 @@ class Sweeping:
 class Summaries(Kit):
     """An item's Totals, as they pass from launch to launch."""
 
-    is_valid: Callable[[Arguments, int], bool]
     fault: Callable[[Arguments, int], int]
     record: Callable[[Arguments, int, int, Totals], Totals]
     """Stores what this launch found, for a piece or, as piece -1, for the whole row."""
@@ -189,7 +188,6 @@ class Summaries(Kit):
             return read_known((scratch_at(args, item), 0), (scale, 0.0, 0.0, 0.0, 0.0))
 
         self.start, self.scratch = at(sweeping.precision, start), scratch_at
-        self.is_valid = lambda args, item: valid(settings_at(args, item))
         self.fault = lambda args, item: NO_FAULT if valid(settings_at(args, item)) else index_at(args, item)
         self.record = lambda args, item, piece, row: write_found((_summary(scratch_at(args, item), piece), 0), row)
 
