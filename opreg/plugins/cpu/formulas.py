@@ -7,7 +7,7 @@ from typing import Any
 from opreg.arithmetic.primitives import select
 from opreg.context import Call, Context
 from opreg.plugins.cpu import loader
-from opreg.plugins.cpu.natives import apart, as_slots, masked, scratch
+from opreg.plugins.cpu.natives import apart, as_slots, masked, scratch, whole_vectors
 from opreg.plugins.cpu.sharing import Body, claim_slots, entry_point, share
 from opreg.plugins.cpu.tiles import BUFFER, TILE, slot_at
 from opreg.plugins.shared.cache import load_once
@@ -57,7 +57,8 @@ def _stager(variant: Variant, slot: int) -> Stage:
         address: int = slot_at(args, slot) + term * slot_at(args, STEPS + slot) + start * size
         return address
 
-    @masked
+    # Masks suit short rows that are in the cache. A reduction's are runs of 32 or more from memory.
+    @(whole_vectors if variant.combine else masked)
     def copy(target: int, source: int, length: int) -> None:
         for i in range(length):
             store(target, i, load(source, i))
@@ -105,7 +106,8 @@ def _map_body(variant: Variant) -> Body:
     size, stage, element = variant.dtype.itemsize, _sources(variant), mapper(variant, _reader)
     store = STORE[size]
 
-    @masked
+    # A processor does not fetch ahead of masked loads, so a tile's remainder is left to a scalar loop.
+    @whole_vectors
     def fill(out: int, sources: Sources, start: int, count: int) -> int:
         fault = NO_FAULT
         for i in range(count):
@@ -130,7 +132,7 @@ def _map_body(variant: Variant) -> Body:
 def _reduction_body(variant: Variant) -> Body:
     stage, (join, nothing), store = _sources(variant), joiner(variant, _reader), STORE[8]
 
-    @masked
+    @whole_vectors
     def add_term(totals: int, sources: Sources, count: int) -> None:
         for i in range(count):
             store(totals, i, join(slot_at(totals, i), sources, i))
