@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import opreg
-from tests.helpers import FLOATS, draw, python
+from tests.helpers import FLOATS, ROOT, draw, host, python
 from tests.records import RECORDS
 from tests.row_records import ROW_RECORDS, logits
 
@@ -17,6 +17,13 @@ CASES = [f"{op} {dtype}" for op, record in RECORDS.items() for dtype in (*FLOATS
 CASES += ["gamma float32 log", "gamma float64 log"]
 CASES += [f"rows: {name}" for name, record in ROW_RECORDS.items() if record.exact]
 CASES += ["rows: hard float64", "rows: weights", "rows: permutation"]
+PIPELINES = {
+    "configs/quickstart.yaml": {"weeks": 1000},
+    "configs/epidemic.yaml": {"replicates": 300},
+    "configs/single_cell.yaml": {"cells": 70, "genes": 300},
+    "tests/arithmetic.yaml": {},
+}
+CASES += PIPELINES
 KEY = opreg.Key(0x0123456789ABCDEF).advance(2**33 + 5)
 
 
@@ -34,7 +41,10 @@ def row_results(device, name):
 
 
 def digest(device, case):
-    results = row_results(device, case.removeprefix("rows: ")) if case.startswith("rows") else draws(device, case)
+    if case in PIPELINES:
+        results = map(host, opreg.load_pipeline(ROOT / case).run(params=PIPELINES[case], device=device).values())
+    else:
+        results = row_results(device, case.removeprefix("rows: ")) if case.startswith("rows") else draws(device, case)
     return hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest()[:32]
 
 

@@ -69,10 +69,17 @@ def segment_calls():
         yield partial(opreg.softmax, opreg.CSR(garbage[:3002], garbage, x, (2, 1500, 99)), axis + 1, check=False)
 
 
+def formula_calls():
+    for x in floats(1001), floats(131, 67)[::-1], floats(3, 70_001):
+        yield partial(opreg.dispatch, "expression", x, x[..., :1], formula="x0 x1 * exp", dtype="float32")
+        for axis in 0, -1:
+            yield partial(opreg.dispatch, "reduction", x, formula="x0", combine="sum", axis=axis)
+
+
 def main(part=0, parts=1):
     # A pool would hide an overrun inside its own blocks.
     cupy.cuda.set_allocator(None)
-    calls = [*row_calls(), *segment_calls()][part::parts]
+    calls = [*row_calls(), *segment_calls(), *formula_calls()][part::parts]
     for call in calls:
         call()
     cupy.cuda.runtime.deviceSynchronize()
