@@ -30,7 +30,7 @@ def main():
         choices=("NumPy", "CuPy", "torch", "JAX"),
         help="whose tensors opreg is timed with; by default all but JAX, or for training torch and JAX",
     )
-    parser.add_argument("--quick", action="store_true", help="3 short rounds for each row in place of 11")
+    parser.add_argument("--quick", action="store_true", help="5 short rounds for each row in place of 11")
     options = parser.parse_args()
     if options.quick:
         timing.hurry()

@@ -46,15 +46,12 @@ class Case:
         return {"row": self.shape[-1:], "column": (*self.shape[:-1], 1)}.get(self.layout, self.shape)
 
     def arguments(self, convert):
-        rng, arguments = np.random.default_rng(0), []
-        for parameter in self.parameters:
-            if not isinstance(parameter, str):
-                arguments.append(parameter)
-            elif self.layout == "stepped":
-                arguments.append(convert(INPUTS[parameter](rng, 2 * self.shape[0]))[::2])
-            else:
-                arguments.append(convert(INPUTS[parameter](rng, self.input_shape)))
-        return arguments
+        def tensor(name):
+            if self.layout == "stepped":
+                return convert(_values(name, 2 * self.shape[0]))[::2]
+            return convert(_values(name, self.input_shape))
+
+        return [tensor(parameter) if isinstance(parameter, str) else parameter for parameter in self.parameters]
 
     @property
     def bytes_moved(self):
@@ -89,6 +86,11 @@ INPUTS = {
     "count": lambda rng, shape: rng.integers(1, 1001, shape),
     "prob": _between(0, 1),
 }
+
+
+@functools.lru_cache(maxsize=2)
+def _values(name, shape):
+    return INPUTS[name](np.random.default_rng(list(INPUTS).index(name)), shape)
 
 
 def headline(device):

@@ -9,7 +9,7 @@ SLOW_ROUNDS, SLOW_SECONDS = 3, 0.4
 def hurry():
     """Fewer and shorter rounds from here on, for a survey of many rows."""
     global ROUNDS, ROUND_SECONDS, PAUSE_SECONDS, SLOW_ROUNDS
-    ROUNDS, ROUND_SECONDS, PAUSE_SECONDS, SLOW_ROUNDS = 3, 0.005, 0.002, 1
+    ROUNDS, ROUND_SECONDS, PAUSE_SECONDS, SLOW_ROUNDS = 5, 0.006, 0.001, 1
 
 
 def _one_round(call, wait, calls):

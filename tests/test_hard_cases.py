@@ -118,7 +118,9 @@ def test_rounding_cannot_leave_a_truncated_normals_interval(device):
     assert set(sample.tolist()) == {1.0078125, 1.015625, 1.0234375}
 
 
-@pytest.mark.parametrize(("low", "high"), [(-np.inf, np.inf), (0, np.inf), (-2, 2), (1.1, 7), (-6, -0.5)])
+@pytest.mark.parametrize(
+    ("low", "high"), [(-np.inf, np.inf), (0, np.inf), (-2, 2), (1.1, 7), (-6, -0.5), (5.4, np.inf), (-3.2, -3)]
+)
 def test_inversion_reaches_both_ends_of_a_truncated_normal(registry, device, low, high):
     invert = truncated_normal._invert
     kernel = compiled(

@@ -33,21 +33,29 @@ def interrupt_after():
     signal.signal(signal.SIGALRM, before)
 
 
+# Python drops an interrupt that lands in a finaliser.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_interrupted_calls(device, threads, interrupt_after):
     threads(3)
     rng, alpha = opreg.Generator(1), opreg.uniform(1, 9, size=300_000, rng=1, device=device)
     expected = host(opreg.gamma(alpha, rng=2))
+    assert_same_bits(opreg.gamma(alpha[:9], rng=2), expected[:9])
 
-    def until_interrupted(seconds):
-        interrupt_after(seconds)
-        while True:
-            opreg.gamma(alpha, rng=rng)
-            opreg.gamma(alpha[:9], rng=rng)
+    def is_interrupted(seconds):
+        try:
+            interrupt_after(seconds)
+            for _ in range(1000):
+                opreg.gamma(alpha, rng=rng)
+                opreg.gamma(alpha[:9], rng=rng)
+        except KeyboardInterrupt:
+            return True
+        return False
 
+    interruptions = 0
     for seconds in np.linspace(1e-5, 2e-3, 200):
-        with pytest.raises(KeyboardInterrupt):
-            until_interrupted(seconds)
+        interruptions += is_interrupted(seconds)
         assert_same_bits(opreg.gamma(alpha, rng=2), expected)
+    assert interruptions > 150
     assert rng.offset % opreg.OFFSETS_PER_CALL == 0
 
 

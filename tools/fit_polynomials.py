@@ -60,10 +60,10 @@ SINGLE_FITS = {
     "NORMAL_TAIL": ("(2 Phi(-z) exp(z^2 / 2) - 1) / y in y = z / (z + 4), for z <= 9", erfc_rest, (0, 9 / 13), 8),
     "NEAR_QUANTILE": ("Phi^-1((1 + t) / 2) / t in w = -log(1 - t^2) <= 6.25", quantile_ratio, (0, 6.25), 10),
     "FAR_QUANTILE": (
-        "The same in sqrt(w) - 3.75, to w = 25",
-        lambda s: quantile_ratio((s + 3.75) ** 2),
-        (-1.25, 1.25),
-        9,
+        "The same in sqrt(w) - 4.5, to w = 42",
+        lambda s: quantile_ratio((s + 4.5) ** 2),
+        (-2, 2),
+        12,
     ),
 }
 

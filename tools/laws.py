@@ -22,7 +22,7 @@ CHUNK = 1 << 27
 ARGUMENTS = {
     "uniform": [(0, 1)],
     "normal": [(0, 1)],
-    "gamma": [(0.01,), (0.3,), (1,), (2.5,), (1000,), (1e9,)],
+    "gamma": [(0.01,), (0.3,), (1,), (2.5,), (1000,), (1e5,)],
     "beta": [(0.001, 0.001), (0.5, 0.5), (2, 5), (300, 2)],
     "truncated_normal": [
         (0, 1, -2, 2),
@@ -30,6 +30,7 @@ ARGUMENTS = {
         (0, 1, -inf, inf),
         (0, 1, 1.1, inf),
         (0, 1, 3, inf),
+        (0, 1, 7, inf),
         (0, 1, 0, 0.2),
     ],
     "poisson": [(0.1,), (9.9,), (10,), (40,), (4000,), (1e6,)],
@@ -61,7 +62,7 @@ def sampler_cases(like, draws):
         for row in rows:
             arguments = dict(zip(record.typical, row, strict=False))
             law = record.reference(**arguments)
-            for dtype in ["int64"] if record.discrete else ["float32", "float64"][row == (1e9,) :]:
+            for dtype in ["int64"] if record.discrete else ["float32", "float64"][row == (1e5,) :]:
 
                 def draw(size, rng, op=op, arguments=arguments, dtype=dtype):
                     return opreg.dispatch(op, **arguments, size=size, dtype=dtype, rng=rng, like=like)

@@ -1,8 +1,8 @@
 """The truncated normal distribution.
 
-Below float64, an interval that holds much of the law is drawn by inversion. Any other is drawn by rejection from a
-normal, an exponential (Robert, 1995) or a uniform, as a step from the interval's point that is nearest to the mean, so
-that it keeps its precision far into a tail.
+Below float64, an interval that is neither narrow nor far out is drawn by inversion. Any other is drawn by rejection
+from a normal, an exponential (Robert, 1995) or a uniform, as a step from the interval's point that is nearest to the
+mean, so that it keeps its precision far into a tail.
 """
 
 import functools
@@ -11,7 +11,7 @@ from typing import Annotated, ClassVar, Unpack
 
 from opreg.arithmetic.elementary import exp, log
 from opreg.arithmetic.formats import neighbours
-from opreg.arithmetic.normal_quantiles import chance_below, quantile
+from opreg.arithmetic.normal_quantiles import quantile, tail_beyond
 from opreg.arithmetic.philox import Words
 from opreg.arithmetic.precision import by_precision, double
 from opreg.arithmetic.primitives import (
@@ -41,8 +41,8 @@ from opreg.spec import Domain, Operand
 _BOUND = Domain(lambda bound: bound == bound, "a number or infinite")
 # Around the mean, the normal and the uniform are equally good at this width; each is accepted about half of the time.
 WIDE = 2.5
-# Inversion resolves a part in 10^7 of the whole law, so the interval must hold this much of it.
-LEAST_MASS = 0.125
+# Inversion resolves a part in 10^7 of the law, or of its two tails, so the interval must hold a fair share of that.
+LEAST_SHARE, LEAST_MASS = 0.125, 2.0**-26
 FARTHEST = 2.0**400
 # An integral stops where the density has fallen by this many powers of e.
 FALL = by_precision(18.0, 32.0)
@@ -96,6 +96,15 @@ def _offsets(mean: float, std: float, low: float, high: float) -> tuple[bool, fl
     return in_range, f32(low - mean), f32(high - mean)
 
 
+def _masses(start: float, end: float) -> tuple[float, float, float, bool]:
+    """The chances before, in and after an interval, and whether float32 resolves the one in it."""
+    first, last = tail_beyond(start), tail_beyond(end)
+    in_tail, side = (start > 0.0) | (end < 0.0), maximum(first, last)
+    mass = select(in_tail, abs(first - last), 1.0 - first - last)
+    is_resolved = (mass >= LEAST_SHARE * select(in_tail, side + side, 1.0)) & (mass >= LEAST_MASS)
+    return select(start > 0.0, 1.0 - first, first), mass, select(end < 0.0, 1.0 - last, last), is_resolved
+
+
 def _invert(
     word: int, mean: float, std: float, low: float, high: float
 ) -> tuple[bool, float, float, float, float, float]:
@@ -103,13 +112,13 @@ def _invert(
     in_range, start, end = _offsets(mean, std, low, high)
     unit = moderate_reciprocal(real(std))
     start, end = maximum(-16.0, start * unit), minimum(16.0, end * unit)
-    before, after = chance_below(start), chance_below(-end)
+    before, mass, after, is_resolved = _masses(start, end)
     # The top bit picks the end to count from, so both tails use every other bit.
-    mass, from_end, share = 1.0 - before - after, i32(word) < 0, 0.5 * positive_unit(u32(word << 1))
+    from_end, share = i32(word) < 0, 0.5 * positive_unit(u32(word << 1))
     near, far = select(from_end, after, before), select(from_end, before, after)
     lead = fma(share + share, mass, fma(near, 2.0, -1.0))
     z = quantile(fma(share, mass, near), fma(1.0 - share, mass, far), select(from_end, -lead, lead))
-    settled = in_range & (mass >= LEAST_MASS) & (z > start) & (z < end)
+    settled = in_range & is_resolved & (z > start) & (z < end)
     return settled, z, start, end, select(from_end, 1.0 - share, share), select(from_end, share, 1.0 - share)
 
 

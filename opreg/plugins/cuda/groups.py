@@ -91,7 +91,7 @@ def group_driver(program: Program, rank: int, packed: bool, ragged: bool) -> Cal
         b, mark_b = value(args, index, 1, group[1])
         c, mark_c = value(args, index, 2, group[2]) if width == 4 else (a, mark_a)
         d, mark_d = value(args, index, 3, group[3]) if width == 4 else (b, mark_b)
-        if not (hopeful and mark_a & mark_b & mark_c & mark_d):
+        if not (halved and mark_a & mark_b):
             store_group(out(args, index, 0), a, b, c, d)
         return i32((mark_a | mark_b << 1 | mark_c << 2 | mark_d << 3) & ((1 << width) - 1))
 
