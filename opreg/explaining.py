@@ -2,8 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from opreg.dispatcher import dispatch
 from opreg.dtypes import DType
@@ -18,8 +17,7 @@ from opreg.spec import Output
 from opreg.tensor import CPU, Device, Layout
 
 
-@dataclass(frozen=True, repr=False)
-class Explanation:
+class Explanation(NamedTuple):
     """What `explain` found. It prints as a short report."""
 
     op: str

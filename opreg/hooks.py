@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from opreg.tensor import Device
 
@@ -14,8 +14,7 @@ PLUGIN_API_VERSION = 1
 """A plugin names the version that it was written for in `opreg_api_version`, and is refused under any other."""
 
 
-@dataclass(frozen=True)
-class Plugin:
+class Plugin(NamedTuple):
     """An installed plugin that opreg has tried to load."""
 
     name: str

@@ -4,7 +4,6 @@ import importlib
 import sys
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from types import FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Unpack
@@ -80,7 +79,7 @@ def _try_loading(entry: "EntryPoint") -> Plugin:
     try:
         load_plugin(entry.name, entry.load)
     except (Exception, SystemExit) as error:
-        return replace(plugin, failure=f"plugin {entry.name!r} failed to load: {type(error).__name__}: {error}")
+        return plugin._replace(failure=f"plugin {entry.name!r} failed to load: {type(error).__name__}: {error}")
     finally:
         _in_progress.remove(entry)
     return plugin

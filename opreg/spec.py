@@ -68,8 +68,7 @@ class Input:
         return operand
 
 
-@dataclass(frozen=True)
-class Example:
+class Example(NamedTuple):
     """A call for the conformance checks. Its tensors are NumPy arrays or lists, which they cast to each dtype."""
 
     arguments: Mapping[str, Any]

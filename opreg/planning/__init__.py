@@ -1,7 +1,6 @@
 """Making a plan: from what is decided about a call to the steps that each such call then takes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,11 +19,11 @@ from opreg.wording import brief
 __all__ = ["Decided", "Inquiry", "make_plan", "narrowed", "require_key", "require_leading", "require_replay"]
 
 
-@dataclass(eq=False)
 class Inquiry:
     """As `backend=`, it matches no cached plan, and so the call goes its usual way as far as `Decided`."""
 
-    backend: str | None
+    def __init__(self, backend: str | None) -> None:
+        self.backend = backend
 
 
 class Decided(Exception):

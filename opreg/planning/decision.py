@@ -1,8 +1,7 @@
 """All that is settled about a call from metadata alone: validate, infer, place and choose a kernel."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from opreg.arguments import Argument, resolve_device
 from opreg.arithmetic.primitives import u64
@@ -21,8 +20,7 @@ from opreg.tensor import CPU, Device, Layout, Shape, Tensor
 from opreg.wording import brief
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(NamedTuple):
     call: Call
     selection: Selection
     framework: Framework

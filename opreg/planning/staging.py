@@ -1,8 +1,8 @@
 """Giving a kernel its tensors in the form that it registered for, with copies where the caller's differ."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from opreg.tensor import Layout, Shape, Tensor, broadcast
 _BITS = {dtype.itemsize: dtype for dtype in UNSIGNED}
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     """How one operand reaches the kernel."""
 
     name: str

@@ -6,7 +6,6 @@ Installed plugins can only add to it. So they are loaded when a lookup misses or
 import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any, TypeVar, Unpack
 
 from opreg.context import Call, Kernel
@@ -25,14 +24,12 @@ K = TypeVar("K", bound=Callable[..., Any])
 _lock = fork_safe_lock()
 
 
-@dataclass
 class _Draft:
     """What a plugin has registered so far. Only the thread that is loading it sees this."""
 
-    plugin: str
-    base: Tables
-    tables: Tables
-    changes: list[Change] = field(default_factory=list)
+    def __init__(self, plugin: str, base: Tables) -> None:
+        self.plugin, self.base, self.tables = plugin, base, base
+        self.changes: list[Change] = []
 
     def on(self, published: Tables) -> Tables:
         if published is not self.base:
@@ -180,8 +177,8 @@ class Registry:
 
         No lock is held meanwhile, as the plugin's imports may wait for a thread that is itself registering.
         """
-        outer, base = self._loading.draft, self.published
-        self._loading.draft = draft = _Draft(plugin, base, base)
+        outer, draft = self._loading.draft, _Draft(plugin, self.published)
+        self._loading.draft = draft
         try:
             yield
             with _lock:

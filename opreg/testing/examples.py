@@ -1,7 +1,7 @@
 """The calls on which an op is checked: its own examples, or else ones derived from its spec, cast to each dtype."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -209,4 +209,4 @@ def _backward_examples(backend: str, op: str, dtype: DType, kind: type[OpSpec], 
         results: Results = trial.run()
         calls: dict[str, Arguments] = {}
         backward_pass(trial, names[0], results[0], _as(scores(results[0].shape, 9), dtype), 1, calls)
-        yield replace(sample.example, arguments=calls[op])
+        yield sample.example._replace(arguments=calls[op])

@@ -52,6 +52,8 @@ def _compare(sample: Sample, trial: Trial, name: str, signed: bool) -> None:
     step = direction * np.clip(np.abs(values), 2.0**-20, 4) * 2.0 ** (-6 if sample.spec.random else -9)
     (ahead, high), (behind, low) = _moved(sample, name, step), _moved(sample, name, -step)
     centre, scale = np.median(first), first.std() or 1.0
+    # A gradient op's terms cancel, which magnifies the rounding of a half type.
+    tolerance = TOLERANCE + 2.0 ** (5 - sample.spec.outputs()[0].dtype.digits)
     for loss, slope in _LOSSES:
         found = []
         for seed in range(KEYS if sample.spec.random else 1):
@@ -61,7 +63,7 @@ def _compare(sample: Sample, trial: Trial, name: str, signed: bool) -> None:
             terms, change = as_real(gradient) * (high - low), scale * weights * (loss(after) - loss(before))
             found.append((terms.sum(), change.sum(), np.linalg.norm(terms)))
         analytic, numeric, size = np.array(found).T
-        allowed = STANDARD_ERRORS * standard_error(analytic - numeric) + TOLERANCE * (abs(numeric.mean()) + size.mean())
+        allowed = STANDARD_ERRORS * standard_error(analytic - numeric) + tolerance * (abs(numeric.mean()) + size.mean())
         if not abs(analytic.mean() - numeric.mean()) <= allowed:
             raise Nonconformance(
                 f"the gradient of {name}, from {sample.spec.gradients[name] or 'that of the result'}, predicts a "
