@@ -9,9 +9,11 @@ import pytest
 import opreg
 from opreg.testing import Nonconformance, Unchecked, cases, verify
 from tests.helpers import python
-from tests.row_records import ROW_RECORDS
 
-STAND_FOR_THEIR_DRIVER = {"normal", "gamma", "poisson", "permutation", *(record.op for record in ROW_RECORDS.values())}
+STAND_FOR_THEIR_DRIVER = {
+    *("normal", "gamma", "poisson", "dirichlet", "multinomial_counts", "multinomial", "sample_logits", "permutation"),
+    *("softmax", "softmax_grad", "gumbel_softmax", "shuffle", "shuffle_grad"),
+}
 
 
 def built_in(backend, **selection):
@@ -226,6 +228,27 @@ def transpose(ctx, x, out):
     out.array()[...] = x.array().T
 
 
+@pytest.mark.parametrize(("edge", "sound"), [(1.0, True), (1.1, False)])
+def test_a_corner_is_not_taken_for_a_wrong_gradient(register, edge, sound):
+    class Clip(opreg.OpSpec):
+        name = "clip"
+        gradients: ClassVar = {"x": "clip_slope"}
+        x: Annotated[opreg.Operand, opreg.Input()]
+
+        def infer(self):
+            return opreg.Output(self.x.dtype, self.x.shape)
+
+    class ClipSlope(Clip):
+        name = "clip_slope"
+        gradients: ClassVar = {}
+
+    for spec in Clip, ClipSlope:
+        opreg.register_op(spec)
+    register("clip", lambda ctx, x, out: x.array().clip(-1, 1, out=out.array()))
+    register("clip_slope", lambda ctx, x, out: np.less(abs(x.array()), edge, out=out.array()))
+    assert list(failing("clip", checks="gradients")) == ([] if sound else ["gradients"])
+
+
 def test_an_op_with_no_example_does_not_pass(register):
     opreg.register_op(Transpose)
     register("transpose", transpose)
@@ -250,6 +273,15 @@ def test_a_spec_supplies_its_examples_and_reference(register, known, problem):
     else:
         with pytest.raises(Nonconformance, match=f"^transpose-mine-float32-values: .*{problem}"):
             verify("mine")
+
+
+def test_a_faulty_example_is_not_passed_over(register):
+    class WithExamples(Transpose):
+        examples: ClassVar = [opreg.Example({"x": [[1.0]], name: 0}) for name in ("first_axis", "frist_axis")]
+
+    opreg.register_op(WithExamples)
+    register("transpose", transpose)
+    assert "refuses one of its own examples: unknown argument 'frist_axis'" in failing("transpose")["shapes"]
 
 
 def test_a_selection_that_matches_nothing_is_an_error():

@@ -1,5 +1,6 @@
 """A kernel gets its tensors in the form that it registered for, and `explain` says what that costs."""
 
+import jax
 import numpy as np
 import pytest
 import torch
@@ -102,3 +103,5 @@ def test_a_gradient_that_would_replay_other_numbers_is_refused():
     assert opreg.normal(mean=learnt, backend="mine").requires_grad
     with pytest.raises(opreg.SpecError, match=r"std: needs a gradient, but .* the mine backend's own numbers"):
         opreg.normal(std=learnt, backend="mine")
+    with pytest.raises(opreg.SpecError, match="the mine backend's own numbers"):
+        jax.grad(lambda std: opreg.normal(std=std, rng=1, backend="mine"))(1.0)

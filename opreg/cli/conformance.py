@@ -13,7 +13,7 @@ from opreg.loading import loaded_registry
 from opreg.plugins.shared import cache
 from opreg.registry import require_available, why_unavailable
 
-Ops = Annotated[list[str] | None, typer.Argument(help="Only these ops.", metavar="[OP]...", show_default=False)]
+Ops = Annotated[list[str] | None, typer.Argument(help="Only these ops.", show_default=False)]
 BackendName = Annotated[str | None, typer.Option("--backend", metavar="NAME", help="Only this backend.")]
 _DTYPE_HELP = "Only this dtype, or `main` for each op's usual one, or `all`. May be repeated."
 DTypes = Annotated[list[str] | None, typer.Option("--dtype", metavar="NAME", help=_DTYPE_HELP)]

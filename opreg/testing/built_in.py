@@ -11,6 +11,8 @@ from opreg.tensor import Shape
 from opreg.testing.memory import Host
 
 ROWS = (40, 100)
+CONTIGUOUS_OUT = ("expression", "reduction")
+"""The ops behind a pipeline's formulas, which refuse any other `out`."""
 Rng = np.random.Generator
 
 

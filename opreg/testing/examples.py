@@ -1,5 +1,6 @@
 """The calls on which an op is checked: its own examples, or else ones derived from its spec, cast to each dtype."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -92,11 +93,22 @@ def samples_of(backend: str, op: str, dtype: DType) -> list[Sample]:
             samples.append(Sample(backend, *_in_dtype(kind, example.arguments, dtype), example))
         except SpecError as error:
             refusal = str(error)
+            if kind.examples and not _is_valid(kind, example.arguments, dtype):
+                raise Nonconformance(f"the spec refuses one of its own examples: {error}") from None
     if all(sample.is_empty for sample in samples):
         raise Nonconformance(
             f"nothing was checked, as {op} has no {dtype} example ({refusal}); give its spec `examples`"
         )
     return samples
+
+
+def _is_valid(kind: type[OpSpec], arguments: Arguments, dtype: DType) -> bool:
+    """Whether the spec takes it at all. It may still be an example for other dtypes only."""
+    for candidate in _castings(kind, arguments, dtype):
+        with contextlib.suppress(SpecError):
+            validate(kind, candidate)
+            return True
+    return False
 
 
 def _in_dtype(kind: type[OpSpec], arguments: Arguments, dtype: DType) -> tuple[OpSpec, Arguments]:

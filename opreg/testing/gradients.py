@@ -50,22 +50,28 @@ def _compare(sample: Sample, trial: Trial, name: str, signed: bool) -> None:
     direction, weights = (rng.uniform(-1 if signed else 0.5, 1, each.shape) for each in (values, first))
     # A rejection sampler's draw jumps now and then, which a longer step averages out sooner.
     step = direction * np.clip(np.abs(values), 2.0**-20, 4) * 2.0 ** (-6 if sample.spec.random else -9)
-    (ahead, high), (behind, low) = _moved(sample, name, step), _moved(sample, name, -step)
+    (ahead, high), (here, _), (behind, low) = (_moved(sample, name, sign * step) for sign in (1, 0, -1))
     centre, scale = np.median(first), first.std() or 1.0
     # A gradient op's terms cancel, which magnifies the rounding of a half type.
     tolerance = TOLERANCE + 2.0 ** (5 - sample.spec.outputs()[0].dtype.digits)
     for loss, slope in _LOSSES:
         found = []
         for seed in range(KEYS if sample.spec.random else 1):
-            results = [each.run(seed)[0] for each in (trial, ahead, behind)]
-            x, after, before = ((as_real(result) - centre) / scale for result in results)
-            gradient = backward_pass(trial, name, results[0], weights * slope(x), seed)
-            terms, change = as_real(gradient) * (high - low), scale * weights * (loss(after) - loss(before))
-            found.append((terms.sum(), change.sum(), np.linalg.norm(terms)))
-        analytic, numeric, size = np.array(found).T
-        allowed = STANDARD_ERRORS * standard_error(analytic - numeric) + tolerance * (abs(numeric.mean()) + size.mean())
+            scaled = [(as_real(each.run(seed)[0]) - centre) / scale for each in (ahead, here, behind)]
+            after, now, before = (scale * weights * loss(each) for each in scaled)
+            gradient = backward_pass(trial, name, trial.run(seed)[0], weights * slope(scaled[1]), seed)
+            terms, doubt = as_real(gradient) * (high - low), 0.0 if sample.spec.random else _kinks(after, now, before)
+            found.append((terms.sum(), (after - before).sum(), tolerance * np.linalg.norm(terms) + doubt))
+        analytic, numeric, slack = np.array(found).T
+        allowed = STANDARD_ERRORS * standard_error(analytic - numeric) + tolerance * abs(numeric.mean()) + slack.mean()
         if not abs(analytic.mean() - numeric.mean()) <= allowed:
             raise Nonconformance(
                 f"the gradient of {name}, from {sample.spec.gradients[name] or 'that of the result'}, predicts a "
                 f"change of {analytic.mean():.4g} where finite differences give {numeric.mean():.4g}"
             )
+
+
+def _kinks(after: Host, now: Host, before: Host) -> float:
+    """How far a difference may be out where a step crosses a corner, as of a clip."""
+    bend = np.abs(after - 2 * now + before)
+    return float(bend.sum(where=bend > 0.1 * np.abs(after - before)))

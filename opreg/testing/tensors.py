@@ -12,6 +12,7 @@ from opreg.errors import DomainError, SpecError
 from opreg.frameworks.arrays import as_tensor
 from opreg.parameters import Parametric
 from opreg.samplers import Sampler
+from opreg.testing.built_in import CONTIGUOUS_OUT
 from opreg.testing.comparing import other_bits, require_same
 from opreg.testing.examples import Sample, validate
 from opreg.testing.memory import FILL, to_host
@@ -52,8 +53,9 @@ def inputs(sample: Sample) -> None:
 def strides(sample: Sample) -> None:
     """Its result does not depend on the strides or the alignment of its inputs and `out`."""
     outputs = sample.spec.outputs()
+    takes_out = len(outputs) == 1 and sample.spec.name not in CONTIGUOUS_OUT
     for name, contiguous, arguments, layouts in _rearranged(sample):
-        out = (outputs[0], STEPPED if name == "broadcast" else name) if len(outputs) == 1 else None
+        out = (outputs[0], STEPPED if name == "broadcast" else name) if takes_out else None
         trial = Trial(sample.backend, sample.spec.name, arguments, Arrangement(layouts, out))
         actual = trial.run()
         trial.require_margins()

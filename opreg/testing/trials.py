@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opreg.arguments import Argument
 from opreg.context import Context
 from opreg.dispatcher import use_backend
 from opreg.explaining import decision_for
@@ -14,7 +15,7 @@ from opreg.key import Key
 from opreg.loading import loaded_registry
 from opreg.planning.kernels import build_kernel
 from opreg.spec import Output
-from opreg.tensor import CPU, Device
+from opreg.tensor import CPU, Device, Layout
 from opreg.testing.memory import Fenced, Host, to_host, wait_for
 from opreg.testing.outcomes import Nonconformance
 
@@ -71,20 +72,20 @@ class Trial:
             decision = decision_for(op, **given)
         self.call, self.spec = decision.call, decision.call.args
         self.outputs = self.outputs or [self._blank(output, "contiguous") for output in self.spec.outputs()]
-        operands = [
-            each.example
-            if layout is None
-            else Fenced(np.asarray(each.example, layout.dtype.numpy), device).tensor
-            if each.literal
-            else as_tensor(each.example)
-            for each, layout in decision.arguments
-        ]
+        operands = [self._operand(*argument) for argument in decision.arguments]
         self._operands, self._key = operands[: len(self.call.inputs)], operands[len(self.call.inputs) :]
         self.values = {each.name: arguments.get(each.name, each.example) for each, _ in decision.arguments}
         """Every input, with the defaults."""
         if check_numbers := decision.number_check():
             check_numbers(self._operands)
         self._kernel = build_kernel(self.call, decision.selection.entry)
+
+    def _operand(self, argument: Argument, layout: Layout | None) -> Any:
+        if layout is None:
+            return argument.example
+        if argument.literal:
+            return Fenced(np.asarray(argument.example, layout.dtype.numpy), self.device).tensor
+        return as_tensor(argument.example)
 
     def _blank(self, output: Output, arrangement: str) -> Fenced:
         return Fenced(np.zeros(output.shape, output.dtype.numpy), self.device, arrangement)
