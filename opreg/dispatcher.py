@@ -36,13 +36,9 @@ def use_backend(name: str) -> Iterator[None]:
         _preferred.reset(token)
 
 
-def _under_dynamo() -> bool:
-    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
-
-
 def dispatch(op: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call an op by name. `dispatch("gamma", 2.0, size=8)` is `gamma(2.0, size=8)`."""
-    if _under_dynamo():
+    if (compiler := sys.modules.get("torch.compiler")) is not None and compiler.is_dynamo_compiling():
         from opreg.training.torch_compile import traced_parameters
 
         positional, pairs = traced_parameters(op)
@@ -69,7 +65,7 @@ def parameters(op: str) -> tuple[tuple[str, ...] | None, dict[str, float | None]
 
 def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
     """Call an op with all of its tensor inputs, in the spec's order. It takes over the dict of other arguments."""
-    if _under_dynamo():
+    if (compiler := sys.modules.get("torch.compiler")) is not None and compiler.is_dynamo_compiling():
         from opreg.training.torch_compile import traced_invoke
 
         return traced_invoke(op, inputs, options)
@@ -91,9 +87,9 @@ def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
             values, signature[3:] = [each[0] for each in admitted], [each[2] for each in admitted]
         if rng is not None and type(rng) is not Generator:
             rng = _admit_rng(rng, values, signature)
-        if _PLACEMENT_OPTIONS.isdisjoint(options):
+        if options and _PLACEMENT_OPTIONS.isdisjoint(options):
             signature += options.items()
-        else:
+        elif options:
             out = _admit_placement(options, signature)
         try:
             plan = registry.plans[tuple(signature)]

@@ -36,7 +36,7 @@ def _signature(array: Any) -> object:
         raise SpecError("expected a dense tensor, got a sparse or nested one; convert it with to_dense()")
     # This runs on every call, and the first test spares most of them a function call.
     gradient = (array.requires_grad or forward_ad._current_level >= 0) and _needs_gradient(array)
-    return array.dtype, array.shape, array.stride(), array.device, array.is_neg(), gradient
+    return array.dtype, array.shape, array.stride(), array.is_cpu or array.device, array.is_neg(), gradient
 
 
 def _needs_gradient(array: Any) -> bool:
