@@ -63,8 +63,11 @@ def parameters(op: str) -> tuple[tuple[str, ...] | None, dict[str, float | None]
     return spec.positional, {name: declared.default for name, declared in spec.inputs().items()}
 
 
-def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
-    """Call an op with all of its tensor inputs, in the spec's order. It takes over the dict of other arguments."""
+def invoke(op: str, inputs: Sequence[Any], options: Any, plan_only: bool = False) -> Any:
+    """Call an op with all of its tensor inputs, in the spec's order. It takes over the dict of other arguments.
+
+    With `plan_only`, a call on dense tensors returns its plan and does not run.
+    """
     if (compiler := sys.modules.get("torch.compiler")) is not None and compiler.is_dynamo_compiling():
         from opreg.training.torch_compile import traced_invoke
 
@@ -97,7 +100,7 @@ def invoke(op: str, inputs: Sequence[Any], options: Any) -> Any:
             plan = None
         if plan is None:
             plan = _find_plan(op, inputs, options, rng, signature)
-        return plan.run(values, _DEFAULT_GENERATOR if rng is None else rng, out)
+        return plan if plan_only else plan.run(values, _DEFAULT_GENERATOR if rng is None else rng, out)
     except Traced:
         return _invoke_in_jax(op, inputs, {**options, "rng": rng})
     except Lazy:

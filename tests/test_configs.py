@@ -90,7 +90,7 @@ def test_tokens(device):
 
 def test_attention(device):
     ours, _ = run("attention", device, "query", "key", rounded=["attention", "prior", "control"])
-    graph = io.mmread(CONFIGS / "graph.mtx").toarray()
+    graph = io.mmread(CONFIGS / "graph.mtx", spmatrix=False).toarray()
     prior = np.where(graph != 0, graph, -np.inf)
     np.testing.assert_allclose(ours["prior"], special.softmax(prior, 1)[graph != 0], rtol=1e-12)
     for name, key in ("attention", ours["key"]), ("control", ours["key"][ours["dealt_from"]]):

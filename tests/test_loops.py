@@ -8,6 +8,7 @@ import pytest
 
 import opreg
 from opreg import faults
+from opreg.pipeline import shortcuts
 from tests.helpers import ROOT, assert_same_bits, host
 from tests.pipelines import load
 
@@ -155,3 +156,46 @@ def test_intermediates_are_freed_as_the_estimate_says(model, params, threads):
         tracemalloc.stop()
     assert peak == pytest.approx(job.peak_bytes, rel=0.1)
     assert peak < 9e6
+
+
+LONG = {
+    "records the state": {"record": {"path": "x", "noise": "z"}},
+    "records the next state": {"record": {"path": "moved"}},
+    "records nothing": {},
+    "records one value twice": {"record": {"a": "x", "b": "moved"}},
+    "shares a next state": {"state": {"x": [0.0] * 5, "y": [1.0] * 5}, "next": {"x": "moved", "y": "moved"}},
+}
+
+
+def long_loop(**changes):
+    steps = [
+        {"id": "z", "op": "normal", "mean": "t", "size": 5},
+        {
+            "id": "moved",
+            "op": "normal",
+            "mean": "x / 2 + z + y",
+            "std": "abs(limit - t) * (limit + 1 - t)",
+            "dtype": "float64",
+        },
+        {"id": "n", "op": "poisson", "rate": "limit + 9 - t"},
+    ]
+    loop = {"id": "t", "loop": 15, "state": {"x": 0.0, "y": 0}, "steps": steps, "next": {"x": "moved", "y": "y + n"}}
+    return load([loop | changes], params={"limit": 20})
+
+
+@pytest.mark.parametrize("case", LONG)
+@pytest.mark.parametrize("in_torch", [False, True])
+def test_the_shortcut_changes_nothing(device, monkeypatch, case, in_torch):
+    entered, enter = [], shortcuts.Shortcut.enter
+    monkeypatch.setattr(shortcuts.Shortcut, "enter", lambda *call: entered.append(enter(*call)))
+    like = pytest.importorskip("torch").zeros(1, device=device) if in_torch else None
+    results = long_loop(**LONG[case]).run(device=device, like=like)
+    assert len(entered) == ("twice" not in case)
+    monkeypatch.setattr(shortcuts, "FEWEST_PASSES", 99)
+    for name, expected in long_loop(**LONG[case]).run().items():
+        assert_same_bits(results[name].cpu().numpy() if in_torch else results[name], expected)
+
+
+def test_a_fault_in_the_shortcut_names_its_pass(device):
+    with pytest.raises(opreg.PipelineError, match=r"step 'moved'.*std must be .* in pass 7"):
+        long_loop().run(params={"limit": 5}, device=device)

@@ -9,7 +9,9 @@ from opreg.dispatcher import invoke
 from opreg.errors import DomainError, OpregError, PipelineError
 from opreg.expressions.specs import Fused
 from opreg.faults import stop_if_spoilt
+from opreg.pipeline.document import Site
 from opreg.pipeline.program import Block, Instruction, Invocation, Load, Loop, Selection
+from opreg.pipeline.shortcuts import Shortcut, suits
 from opreg.pipeline.terms import require_index
 from opreg.pipeline.values import Value, Window, shape_of
 from opreg.pipeline.venue import Venue
@@ -29,13 +31,18 @@ Arrays = dict[Value, Any]
 Action = Callable[[Arrays, Run], None]
 
 
+def _blame(site: Site, error: Exception, run: Run, window: Window) -> PipelineError:
+    when = f" in pass {run.repeat}" if site.location.count("steps") > 1 else ""
+    is_offset = window.axis is not None and isinstance(error, DomainError)
+    return site.error(f"{error}{when}" + f" (positions count from the chunk's start, {window.start})" * is_offset)
+
+
 def bind(block: Block, window: Window) -> Action:
     # A loop's body reports its own work.
     lines = [
         (line.site, _action(line, window), freed, 0 if isinstance(line, Loop) else line.work(window))
         for line, freed in block.lines
     ]
-    part = "" if window.axis is None else f" (positions count from the chunk's start, {window.start})"
 
     def run_block(arrays: Arrays, run: Run) -> None:
         for site, action, freed, work in lines:
@@ -44,8 +51,7 @@ def bind(block: Block, window: Window) -> Action:
             except PipelineError:
                 raise
             except (OpregError, MemoryError) as error:
-                when = f" in pass {run.repeat}" if site.location.count("steps") > 1 else ""
-                raise site.error(f"{error}{when}{part if isinstance(error, DomainError) else ''}") from error
+                raise _blame(site, error, run, window) from error
             for value in freed:
                 del arrays[value]
             if run.advance is not None:
@@ -98,12 +104,16 @@ def _options(call: Invocation, window: Window) -> dict[str, Any]:
     return options | whole | {"region": window.region(call.sized)}
 
 
+def _is_unplaced(call: Invocation) -> bool:
+    return all(value.is_counter for value in call.reads)
+
+
 @_action.register
 def _invoke(call: Invocation, window: Window) -> Action:
     op, key, fixed, results = call.spec.name, call.key, _options(call, window), call.results
     constants = [None if isinstance(operand, Value) else operand for operand in call.operands]
     variables = [(place, operand) for place, operand in enumerate(call.operands) if isinstance(operand, Value)]
-    unplaced, only = all(value.is_counter for value in call.reads), results[0] if len(results) == 1 else None
+    unplaced, only = _is_unplaced(call), results[0] if len(results) == 1 else None
 
     def action(arrays: Arrays, run: Run) -> None:
         inputs, options = constants.copy(), fixed | run.venue.options if unplaced else fixed.copy()
@@ -119,16 +129,44 @@ def _invoke(call: Invocation, window: Window) -> Action:
     return action
 
 
+def _middle_passes(loop: Loop, window: Window, arrays: Arrays, run: Run, state: list[Any], tables: list[Any]) -> bool:
+    """All but the first and the last, if they can take the shortcut. It then replaces the state."""
+    if any(getattr(array, "requires_grad", False) for array in (*state, *tables)):
+        return False
+    shortcut, first, work = Shortcut(loop, window, run.venue, tables), run.repeat, loop.body.work(window)
+    launches = shortcut.launches(
+        arrays, lambda call: _options(call, window) | (run.venue.options if _is_unplaced(call) else {})
+    )
+    if launches is None:
+        return False
+    calls = [(line.site, launch) for (line, _), launch in zip(loop.body.lines, launches, strict=True)]
+    shortcut.enter(state, 1)
+    for index in range(1, loop.passes - 1):
+        run.repeat = first + index
+        shortcut.turn_to(index)
+        for site, launch in calls:
+            try:
+                launch(index, run.repeat)
+            except (OpregError, MemoryError) as error:
+                raise _blame(site, error, run, window) from error
+        stop_if_spoilt()
+        if run.advance is not None:
+            run.advance(work)
+    state[:] = shortcut.state(loop.passes - 1)
+    return True
+
+
 @_action.register
 def _loop(loop: Loop, window: Window) -> Action:
     body, state, count = bind(loop.body, window), loop.body.given, len(loop.following)
     starts, finals, records = loop.operands[:count], loop.results[:count], loop.results[count:]
     leftovers = {*state, *loop.following, *loop.recorded, loop.counter}.difference(loop.reads[count:])
+    may_cut_short = suits(loop, window)
 
     def action(arrays: Arrays, run: Run) -> None:
         tables = [run.venue.empty(record.dtype, window.shape(record.axes)) for record in records]
-        current, outer = [arrays[value] for value in starts], run.repeat
-        for index in range(loop.passes):
+        current, outer, index = [arrays[value] for value in starts], run.repeat, 0
+        while index < loop.passes:
             arrays.update(zip(state, current, strict=True))
             current.clear()
             arrays[loop.counter], run.repeat = index, outer * loop.passes + index
@@ -139,6 +177,8 @@ def _loop(loop: Loop, window: Window) -> Action:
             current = [arrays[value] for value in loop.following]
             for value in leftovers:
                 arrays.pop(value, None)
+            cut_short = index == 0 and may_cut_short and _middle_passes(loop, window, arrays, run, current, tables)
+            index = loop.passes - 1 if cut_short else index + 1
         run.repeat = outer
         arrays.update(zip([*finals, *records], current + tables, strict=True))
 

@@ -6,6 +6,7 @@ from math import inf
 from typing import Annotated, Any, ClassVar, Self
 
 from opreg.arithmetic.precision import SINGLE
+from opreg.arithmetic.primitives import real
 from opreg.draws import Draw
 from opreg.dtypes import FLOATS, INT32, INT64, NUMBERS, DType, promote
 from opreg.errors import PluginError, SpecError
@@ -134,6 +135,6 @@ def _guard_of(sampler: type[Sampler]) -> type[Sampler]:
     def zeros(self: Sampler) -> Law:
         if isinstance(self, CountSampler) or self.result_dtype not in FLOATS:
             return (Regime(_ignoring(parameters, lambda words: (True, 0)), SINGLE),)
-        return Direct(lambda first, second: (0.0, 0.0), _ignoring(parameters, lambda variate: variate))
+        return Direct(lambda first, second: (real(0), real(0)), _ignoring(parameters, lambda variate: variate))
 
     return type(sampler.__name__, (sampler,), {"law": zeros, "__module__": __name__})

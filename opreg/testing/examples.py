@@ -19,7 +19,7 @@ from opreg.testing.built_in import KNOWN, ROWS, scores
 from opreg.testing.memory import Host
 from opreg.testing.outcomes import Nonconformance
 from opreg.testing.trials import Arguments, Results, Trial, arrays_in
-from opreg.training.gradients import gradient_of
+from opreg.training.gradients import Gradient
 from opreg.training.shapes import validated
 
 # Exact in every float dtype, and clear of the round numbers at which domains end.
@@ -210,7 +210,7 @@ def backward_pass(
         return Trial(trial.backend, op, arguments).run(seed)[0]
 
     known = {**trial.values, "output": output, "grad": grad.astype(output.dtype)}
-    terms: Host = gradient_of(name, trial.spec, known, Key(seed), True, invoke)
+    terms: Host = Gradient(name, trial.spec, True).terms(known, Key(seed), invoke)
     return terms
 
 

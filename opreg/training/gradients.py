@@ -1,12 +1,12 @@
 """A backward pass, from an op's spec and its gradient ops, for any framework."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from opreg.dtypes import FLOAT32, FLOATS
 from opreg.key import Key
 from opreg.loading import loaded_registry
-from opreg.spec import OpSpec
+from opreg.spec import Operand, OpSpec
 
 Invoke = Callable[[str, list[Any], dict[str, Any]], Any]
 
@@ -19,27 +19,40 @@ def _chain(op: str | None) -> list[type[OpSpec]]:
     return [*_chain(backward.follows), backward]
 
 
-def needed_names(spec: OpSpec, wanted: list[str]) -> set[str]:
-    """The forward call's inputs, and perhaps "output", that the gradients of these inputs take."""
-    return {needed for name in wanted for op in _chain(spec.gradients[name]) for needed in op.inputs()} - {"grad"}
-
-
-def _options(backward: type[OpSpec], spec: OpSpec, key: Key | None, is_final: bool) -> dict[str, Any]:
+def _options(backward: type[OpSpec], spec: OpSpec, is_final: bool, check: bool) -> dict[str, Any]:
     attributes = backward.model_fields.keys() & type(spec).model_fields.keys() - backward.inputs().keys()
     options, dtype = {attribute: getattr(spec, attribute) for attribute in attributes}, spec.outputs()[0].dtype
     if "dtype" in backward.model_fields:
         # A half type is rounded once, after any sum.
         options["dtype"] = FLOAT32 if not is_final and dtype in FLOATS[:2] else dtype
-    return options | ({"rng": key} if backward.random else {})
+    # A replayed draw has the parameters that the forward call checked, and on a GPU a check is a wait.
+    return options | {"check": check and not backward.replays}
 
 
-def gradient_of(name: str, spec: OpSpec, known: Mapping[str, Any], key: Key | None, check: bool, invoke: Invoke) -> Any:
-    """Not yet summed over the axes along which the input was broadcast. `known` has "grad" and the needed names."""
-    grad, chain = known["grad"], _chain(spec.gradients[name])
-    for backward in chain:
-        is_final = backward is chain[-1] and getattr(spec, name).shape == spec.outputs()[0].shape
-        inputs = [grad if each == "grad" else known.get(each) for each in backward.inputs()]
-        terms = invoke(backward.name, inputs, _options(backward, spec, key, is_final) | {"check": check})
-        grad = terms if "grad" in backward.inputs() else terms * grad
-    axis = spec.lost_axis(name)
-    return grad if axis is None or not chain else grad.sum(axis)
+class Gradient:
+    """How to find one input's gradient. Working that out takes longer than a small call, so a plan keeps it."""
+
+    def __init__(self, name: str, spec: OpSpec, check: bool) -> None:
+        self.name, chain = name, _chain(spec.gradients[name])
+        self.operand: Operand = getattr(spec, name)
+        is_whole = self.operand.shape == spec.outputs()[0].shape
+        self._calls = [
+            (op.name, op.random, list(op.inputs()), _options(op, spec, is_whole and op is chain[-1], check))
+            for op in chain
+        ]
+        self._lost_axis = spec.lost_axis(name) if chain else None
+        self.needs = {name for op in chain for name in op.inputs()} - {"grad"}
+        """The forward call's inputs, and perhaps "output", that it takes."""
+
+    def terms(self, known: Mapping[str, Any], key: Key | None, invoke: Invoke) -> Any:
+        """Not yet summed over the axes along which the input was broadcast. `known` has "grad" and the needs."""
+        grad = known["grad"]
+        for op, is_random, names, options in self._calls:
+            inputs = [grad if name == "grad" else known.get(name) for name in names]
+            found = invoke(op, inputs, {**options, "rng": key if is_random else None})
+            grad = found if "grad" in names else found * grad
+        return grad if self._lost_axis is None else grad.sum(self._lost_axis)
+
+
+def needed_names(gradients: Iterable[Gradient]) -> set[str]:
+    return {name for gradient in gradients for name in gradient.needs}

@@ -23,7 +23,7 @@ from opreg.replays import frozen
 from opreg.samplers import Sampler
 from opreg.spec import OpSpec
 from opreg.tensor import CPU, Shape, Tensor
-from opreg.training.gradients import gradient_of, needed_names
+from opreg.training.gradients import Gradient, needed_names
 from opreg.training.jax_keys import from_jax_key, words_of
 from opreg.training.shapes import is_tensor, validated
 
@@ -146,7 +146,7 @@ def _with_gradients(run: Any, spec: OpSpec, callback: _Callback) -> Any:
             spec.require_gradient(name)
         require_replay(spec, wanted, callback.options.get("backend"))
         tensors, words = {name: primal.value for name, primal in primals.items()}, words and words.value
-        results, needed = differentiable(tensors, words), needed_names(spec, wanted)
+        results, needed = differentiable(tensors, words), needed_names(Gradient(name, spec, False) for name in wanted)
         known = {name: value for name, value in {**tensors, "output": results[0]}.items() if name in needed}
         return results, (known, words, dict.fromkeys(wanted))
 
@@ -156,7 +156,7 @@ def _with_gradients(run: Any, spec: OpSpec, callback: _Callback) -> Any:
         key = None if words is None else Key._at(Words(jnp.asarray(words)), callback.offset)
         known = {**callback.literals, **known, "grad": grads[0]}
         for name in () if isinstance(grads[0], jax.custom_derivatives.SymbolicZero) else wanted:
-            operand, terms = getattr(spec, name), gradient_of(name, spec, known, key, False, invoke)
+            operand, terms = getattr(spec, name), Gradient(name, spec, False).terms(known, key, invoke)
             gradients[name] = _summed_to(terms, operand.shape).astype(operand.dtype.numpy)
         return gradients, None
 

@@ -11,8 +11,8 @@ from opreg.errors import SpecError
 from opreg.generator import Generator
 from opreg.key import Key
 from opreg.plan import Out, Run
-from opreg.spec import OpSpec
-from opreg.training.gradients import Invoke, gradient_of, needed_names
+from opreg.spec import Operand, OpSpec
+from opreg.training.gradients import Gradient, Invoke, needed_names
 
 
 def save(ctx: Any, known: dict[str, Any], key: Key | None) -> None:
@@ -27,20 +27,25 @@ def save(ctx: Any, known: dict[str, Any], key: Key | None) -> None:
     ctx.save_for_backward(*(known[name] for name in ctx.tensor_names))
 
 
-def input_gradients(
-    ctx: Any, spec: OpSpec, wanted: Sequence[str], grad: Any, check: bool, invoke: Invoke
-) -> dict[str, Any]:
+def input_gradients(ctx: Any, op: str, wanted: Sequence[Gradient], grad: Any, invoke: Invoke) -> dict[str, Any]:
     known = {**ctx.others, **dict(zip(ctx.tensor_names, ctx.saved_tensors, strict=True)), "grad": grad}
     key = None if ctx.offset is None else Key._at(known["the Key's seed"], ctx.offset, known["the Key's calls"])
-    gradients = {}
+
+    def find() -> dict[str, Any]:
+        return {each.name: _fitted(each.terms(known, key, invoke), each.operand) for each in wanted}
+
+    if not torch.is_grad_enabled():
+        return find()
     with torch.no_grad():
-        for name in wanted:
-            operand, terms = getattr(spec, name), gradient_of(name, spec, known, key, check, invoke)
-            gradients[name] = terms.sum_to_size(operand.shape).to(getattr(torch, operand.dtype.name))
-    if torch.is_grad_enabled():
-        sources = [value for value in known.values() if isinstance(value, torch.Tensor)]
-        return {name: _FirstOrderOnly.apply(spec.name, value, *sources) for name, value in gradients.items()}
-    return gradients
+        gradients = find()
+    sources = [value for value in known.values() if isinstance(value, torch.Tensor)]
+    return {name: _FirstOrderOnly.apply(op, value, *sources) for name, value in gradients.items()}
+
+
+def _fitted(terms: Any, operand: Operand) -> Any:
+    dtype = getattr(torch, operand.dtype.name)
+    terms = terms if terms.shape == operand.shape else terms.sum_to_size(operand.shape)
+    return terms if terms.dtype is dtype else terms.to(dtype)
 
 
 class _FirstOrderOnly(torch.autograd.Function):  # type: ignore[misc]
@@ -70,13 +75,13 @@ class _Witness:
 
 @dataclass(frozen=True)
 class _Recipe:
-    spec: OpSpec
+    op: str
+    inputs: tuple[str, ...]
     run: Run
-    wanted: list[str]
+    wanted: list[Gradient]
     needed: set[str]
     lists: list[str]
     """Those of the needed inputs that were Python lists."""
-    check: bool
 
 
 class _Recorded(torch.autograd.Function):  # type: ignore[misc]
@@ -85,7 +90,7 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
         state = rng if isinstance(rng, Key) else _Witness(rng)
         result = recipe.run(list(values), state, None)  # type: ignore[arg-type]
         first, *others = result if isinstance(result, tuple) else (result,)
-        known = {**dict(zip(recipe.spec.inputs(), values, strict=False)), "output": first}
+        known = {**dict(zip(recipe.inputs, values, strict=False)), "output": first}
         for name in recipe.lists:
             # By now it is a host array, which would no longer follow a call to its device.
             known[name] = known[name].tolist()
@@ -98,16 +103,17 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, grad: Any, *others: Any) -> tuple[Any, ...]:
         recipe = ctx.recipe
-        gradients = input_gradients(ctx, recipe.spec, recipe.wanted, grad, recipe.check, invoke)
-        in_order = [None, None, *map(gradients.get, recipe.spec.inputs())]
+        gradients = input_gradients(ctx, recipe.op, recipe.wanted, grad, invoke)
+        in_order = [None, None, *map(gradients.get, recipe.inputs)]
         return *in_order, *[None] * (len(ctx.needs_input_grad) - len(in_order))
 
 
 def recording(run: Run, spec: OpSpec, wanted: list[str], check: bool) -> Run:
     """`run`, as a node of the graph with edges to the `wanted` inputs."""
-    needed = needed_names(spec, wanted)
+    gradients = [Gradient(name, spec, check) for name in wanted]
+    needed = needed_names(gradients)
     lists = [name for name, operand in spec.operands().items() if name in needed and operand.literal and operand.shape]
-    recipe, apply = _Recipe(spec, run, wanted, needed, lists, check), _Recorded.apply
+    recipe, apply = _Recipe(spec.name, tuple(spec.inputs()), run, gradients, needed, lists), _Recorded.apply
 
     def record(values: list[Any], rng: Generator | Key, out: Out) -> Any:
         return apply(recipe, rng, *values)

@@ -18,7 +18,7 @@ from opreg.key import Key
 from opreg.loading import loaded_registry
 from opreg.planning import require_replay
 from opreg.spec import OpSpec
-from opreg.training.gradients import needed_names
+from opreg.training.gradients import Gradient, needed_names
 from opreg.training.shapes import operand_of, validated
 from opreg.training.torch_autograd import input_gradients, save
 
@@ -112,21 +112,22 @@ def _infer(text: str, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[An
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: list[Any]) -> None:
     op, values, options = _unpack(*inputs)
-    ctx.spec = spec = _validated(op, values, options)
+    ctx.op, spec = op, _validated(op, values, options)
     given = dict(zip(spec.inputs(), values, strict=True))
     ctx.tensors = [name for name, value in given.items() if isinstance(value, torch.Tensor)]
-    ctx.wanted = [name for name in ctx.tensors if spec.differentiable and given[name].requires_grad]
-    for name in ctx.wanted:
+    wanted = [name for name in ctx.tensors if spec.differentiable and given[name].requires_grad]
+    for name in wanted:
         spec.require_gradient(name)
-    require_replay(spec, ctx.wanted, options.get("backend"))
-    needed, key = needed_names(spec, ctx.wanted), options.get("rng")
+    require_replay(spec, wanted, options.get("backend"))
+    ctx.gradients = [Gradient(name, spec, options.get("check", True)) for name in wanted]
+    needed, key = needed_names(ctx.gradients), options.get("rng")
     save(ctx, {name: value for name, value in {**given, "output": output[0]}.items() if name in needed}, key)
-    ctx.check, ctx.count = options.get("check", True), len(inputs[1])
-    ctx.mark_non_differentiable(*output[1 if ctx.wanted else 0 :])
+    ctx.count = len(inputs[1])
+    ctx.mark_non_differentiable(*output[1 if wanted else 0 :])
 
 
 def _backward(ctx: Any, grads: list[Any]) -> tuple[None, list[Any], None]:
-    gradients = input_gradients(ctx, ctx.spec, ctx.wanted, grads[0], ctx.check, traced_invoke)
+    gradients = input_gradients(ctx, ctx.op, ctx.gradients, grads[0], traced_invoke)
     return None, [*map(gradients.get, ctx.tensors), *[None] * (ctx.count - len(ctx.tensors))], None
 
 

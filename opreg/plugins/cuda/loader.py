@@ -98,6 +98,7 @@ class _FaultCell:
     index: Any
     flag_memory: Any
     flag: ctypes.c_int64
+    addresses: tuple[int, int]
 
     @classmethod
     def allocate(cls) -> "_FaultCell":
@@ -105,7 +106,7 @@ class _FaultCell:
         cupy.cuda.get_current_stream().synchronize()
         flag = ctypes.c_int64.from_address(memory.ptr)
         flag.value = 0
-        return cls(index, memory, flag)
+        return cls(index, memory, flag, (index.data.ptr, memory.ptr))
 
 
 # A cell comes back only if it is known to be clean.
@@ -142,11 +143,13 @@ class Launcher:
             # A thread that has only reused pooled memory has no context yet, and the driver does not make one.
             runtime.setDevice(self._device)
             _thread.has_context = True
-        cell = None if not check else self._take_cell() if watch is None else self._watched_cell(watch, stream)
+        cell = None
+        if check:
+            cell = self._take_cell() if watch is None else watch.cell or self._watched_cell(watch, stream)
         with self._lock:
             self._pack_into(self._arguments, 0, *changing)
             if cell is not None:
-                _FAULT_SLOTS.pack_into(self._arguments, self._fault_offset, cell.index.data.ptr, cell.flag_memory.ptr)
+                _FAULT_SLOTS.pack_into(self._arguments, self._fault_offset, *cell.addresses)
             try:
                 self._start(*self._shape, stream, *self._passing)
             finally:
@@ -156,7 +159,7 @@ class Launcher:
 
     def _watched_cell(self, watch: Watch, stream: int) -> _FaultCell:
         """The calls under one watch share a device and a stream."""
-        cell: _FaultCell = watch.cell or self._take_cell()
+        cell: _FaultCell = self._take_cell()
 
         def settle() -> bool:
             with cupy.cuda.Device(self._device):
