@@ -23,6 +23,8 @@ def _short_fold(step: Step, combine: Combine) -> Fold:
 
 
 def _fold(step: Step, combine: Combine, loop: Loop) -> Fold:
+    if loop is Loop.SERIAL:
+        return _scalar_fold(step, combine)
     rest = _short_fold(step, combine)
     if loop is Loop.BRIEF:
         return rest

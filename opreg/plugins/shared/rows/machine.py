@@ -36,6 +36,8 @@ class Loop(Enum):
     """A step is long, so there is nothing to gain by unrolling."""
     BRIEF = auto()
     """It has few steps, or seldom runs: keep its code small."""
+    SERIAL = auto()
+    """As BRIEF, but a CPU's compiler cannot vectorise it, and would say so on stderr."""
     CLASHING = auto()
     """Only for a `Spread`: steps for different entries may update the same memory."""
     NESTED = auto()

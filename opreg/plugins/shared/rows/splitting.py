@@ -52,7 +52,7 @@ def sharing(team: Team, access: tuple[Access, ...], rank: int) -> Body:
         poke(table, i, float64_bits(first + second))
         poke(table, i + half, float64_bits(select(first + second > 0.0, share, 0.0)))
 
-    copy_all = team.fold(copy, running_maximum, Loop.BRIEF)
+    copy_all = team.fold(copy, running_maximum, Loop.SERIAL)
     shrink_all, join_all = team.each(shrink, Loop.BRIEF), team.each(join, Loop.BRIEF)
 
     def body(args: Arguments, seat: Seat, item: int) -> int:
