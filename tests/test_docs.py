@@ -5,6 +5,7 @@ import pytest
 
 import opreg
 from tests.helpers import ROOT
+from tools import reference
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -33,3 +34,13 @@ def test_pipeline_examples_run(tmp_path, text):
 @pytest.mark.parametrize("name", opreg.__all__)
 def test_every_public_name_is_documented(name):
     assert any(re.search(rf"\b{name}\b", page.read_text("utf-8")) for page in PAGES)
+
+
+def test_the_reference_is_what_the_specs_give():
+    assert (ROOT / "docs" / "reference.md").read_text("utf-8") == reference.page() + "\n"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target

@@ -139,3 +139,8 @@ def test_counts_and_rows_broadcast_and_take_any_dtype(device):
 def test_reversed_and_stepped_rows(device, op, lead):
     rows = on(device, np.arange(1, 601, dtype="float32").reshape(20, 30))[::-2, ::-3]
     assert_same_bits(opreg.dispatch(op, *lead, rows, rng=1), opreg.dispatch(op, *lead, rows.copy(), rng=1))
+
+
+def test_a_traced_count_that_int32_might_not_hold_is_refused():
+    with pytest.raises(opreg.SpecError, match="int32 may not hold"):
+        jax.jit(lambda probs: opreg.multinomial_counts(10**10, probs, rng=1))(np.ones(3, "float32"))

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
-from typing import Annotated
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 import typer
 
@@ -49,23 +50,35 @@ def _print_support() -> None:
 def _print_spec(spec: type[OpSpec]) -> None:
     registry = loaded_registry()
     positional = tuple(spec.inputs()) if spec.positional is None else spec.positional
-    names = [*positional, *(name for name in (*spec.inputs(), *spec.model_fields) if name not in positional)]
     typer.echo(f"{spec.name}({', '.join((*positional, '...'))}), from {registry.whole().owners['op', spec.name]}")
     typer.echo(f"{inspect.cleandoc(spec.__doc__)}\n" if spec.__doc__ else "")
-    print_table(("argument", "takes", "default", "gradient"), (_argument(spec, name) for name in dict.fromkeys(names)))
+    print_table(("argument", "takes", "default", "gradient"), describe_arguments(spec))
     typer.echo(f"\nIt also takes {', '.join(sorted(CALL_OPTIONS - (set() if spec.random else {'rng'})))}.\n")
     print_table(("backend", "dtypes", "kernel"), _kernels(spec.name))
+
+
+def describe_arguments(spec: type[OpSpec]) -> list[tuple[str, str, str, str]]:
+    """Each one's name, what it takes, its default and its gradient op; those that go by position first."""
+    names = dict.fromkeys((*(spec.positional or ()), *spec.inputs(), *spec.model_fields))
+    return [_argument(spec, name) for name in names]
 
 
 def _argument(spec: type[OpSpec], name: str) -> tuple[str, str, str, str]:
     field, declared = spec.model_fields[name], spec.inputs().get(name)
     default = "required" if field.is_required() else repr(field.get_default(call_default_factory=True))
     if declared is None:
-        kind = field.annotation.__name__ if isinstance(field.annotation, type) else str(field.annotation)
         limits = (str(each) for each in field.metadata if type(each).__module__ == "annotated_types")
-        return name, "; ".join((_ATTRIBUTE_TYPES.get(name) or kind.replace("typing.", ""), *limits)), default, ""
+        return name, "; ".join((_ATTRIBUTE_TYPES.get(name) or _type_name(field.annotation), *limits)), default, ""
     gradient = (spec.gradients[name] or "passes through") if name in spec.gradients else ""
     return name, "; ".join(_terms(declared)), default if declared.default is None else str(declared.default), gradient
+
+
+def _type_name(annotation: Any) -> str:
+    if get_origin(annotation) is Annotated:
+        return _type_name(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        return " or ".join(map(_type_name, get_args(annotation))).replace("NoneType", "None")
+    return annotation.__name__ if isinstance(annotation, type) else str(annotation).replace("typing.", "")
 
 
 def _terms(declared: Input) -> Iterator[str]:

@@ -21,6 +21,7 @@ from opreg.loading import loaded_registry
 from opreg.planning import narrowed, require_key, require_leading, require_replay
 from opreg.replays import frozen
 from opreg.samplers import Sampler
+from opreg.simplexes import Split
 from opreg.spec import OpSpec
 from opreg.tensor import CPU, Shape, Tensor
 from opreg.training.gradients import Gradient, needed_names
@@ -87,8 +88,10 @@ def _checked(op: str, given: dict[str, Any], options: dict[str, Any], key_shape:
     numbers = frozenset(name for name, value in given.items() if value is None or as_number(value) is not None)
     if check_numbers := spec.number_check(numbers):
         check_numbers(inputs)
-    if isinstance(spec, Sampler) and len(numbers) == len(inputs) and not spec.surely_fits(*inputs):
-        raise SpecError(f"{spec.result_dtype} may not hold the counts; pass a wider dtype=, or turn on jax_enable_x64")
+    dtype = spec.outputs()[0].dtype
+    too_many = isinstance(spec, Split) and any(given[name] >= 2**dtype.digits for name in numbers)
+    if too_many or (isinstance(spec, Sampler) and len(numbers) == len(inputs) and not spec.surely_fits(*inputs)):
+        raise SpecError(f"{dtype} may not hold the counts; pass a wider dtype=, or turn on jax_enable_x64")
     return spec
 
 
