@@ -1,28 +1,25 @@
 """The threads that CPU kernels share.
 
 Numba's own pools are unsafe either after a fork or under concurrent callers, so kernels run on plain Python threads,
-with the GIL released.
+with the GIL released. ThreadPoolExecutor will not do: its locks are written in Python, and Ctrl-C can leave one held.
 """
 
+import atexit
 import contextlib
 import contextvars
-import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from queue import SimpleQueue
+from typing import Any
 
 from opreg.errors import SpecError
 from opreg.wording import brief
 
-if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-T = TypeVar("T")
+Work = Callable[[int], int]
 MAX_THREADS = 1024
 _count: int | None = None
-_pool: "ThreadPoolExecutor | None" = None
-_helper = threading.local()
+_helpers: list[tuple[threading.Thread, "SimpleQueue[Any]"]] = []
 _alone = contextvars.ContextVar("opreg_single_threaded", default=False)
 
 
@@ -38,8 +35,8 @@ def get_num_threads() -> int:
 
 def set_num_threads(count: int) -> None:
     """Set how many threads a CPU kernel may use. Results do not depend on it."""
-    global _count, _pool
-    _count, _pool = _checked(count, "the number of threads"), None
+    global _count
+    _count = _checked(count, "the number of threads")
 
 
 @contextlib.contextmanager
@@ -67,33 +64,68 @@ def _default_count() -> int:
     return min(cores, MAX_THREADS, int(shared) or cores if shared.isdecimal() else cores)
 
 
-def _take_seat(seats: Iterator[int]) -> None:
-    _helper.seat = next(seats)
+def _take(offers: list[Work]) -> Work | None:
+    try:
+        return offers.pop()
+    except IndexError:
+        return None
 
 
-def run_together(work: Callable[[int], T], threads: int) -> list[T]:
-    """Run `work(0)` here, and on up to `threads - 1` helpers, each of which always passes the same number.
+def _help(seat: int, offers: list[Work], outcomes: "SimpleQueue[int | BaseException]") -> None:
+    if work := _take(offers):
+        try:
+            outcome: int | BaseException = work(seat)
+        except BaseException as error:
+            outcome = error
+        # The caller may count on its operands being freed as soon as it has this.
+        del work
+        outcomes.put(outcome)
 
-    Any one run must be able to finish the whole job.
-    """
-    from concurrent.futures import ThreadPoolExecutor
 
-    global _pool
-    pool = _pool = _pool or ThreadPoolExecutor(
-        max(get_num_threads() - 1, 1), "opreg", _take_seat, (itertools.count(1),)
-    )
-    helpers: list[Future[T]] = []
+def _serve(requests: "SimpleQueue[Any]") -> None:
+    while request := requests.get():
+        _help(*request)
+
+
+def _hire(count: int) -> None:
     # At interpreter exit, or at a limit on threads, carry on with the helpers that there are.
     with contextlib.suppress(RuntimeError):
-        helpers.extend(pool.submit(lambda: work(_helper.seat)) for _ in range(threads - 1))
-    results = [work(0)]
-    return results + [helper.result() for helper in helpers if not helper.cancel()]
+        while len(_helpers) < count:
+            requests: SimpleQueue[Any] = SimpleQueue()
+            thread = threading.Thread(target=_serve, args=(requests,), name="opreg", daemon=True)
+            thread.start()
+            _helpers.append((thread, requests))
 
 
-def _forget_pool() -> None:
-    global _pool
-    _pool = None
+def run_together(work: Work, threads: int) -> list[int]:
+    """Run `work(0)` here, and on up to `threads - 1` helpers, each of which always passes the same number.
+
+    Any one run must be able to finish the whole job, so a helper that is busy or slow to wake is not waited for.
+    """
+    if len(_helpers) < threads - 1:
+        _hire(threads - 1)
+    helpers = _helpers[: threads - 1]
+    offers, outcomes = [work] * len(helpers), SimpleQueue[int | BaseException]()
+    for seat, (_, requests) in enumerate(helpers, 1):
+        requests.put((seat, offers, outcomes))
+    results, started = [work(0)], len(helpers)
+    while _take(offers):
+        started -= 1
+    for outcome in [outcomes.get() for _ in range(started)]:
+        if isinstance(outcome, BaseException):
+            raise outcome
+        results.append(outcome)
+    return results
+
+
+@atexit.register
+def _dismiss() -> None:
+    """A helper whose caller was interrupted may still be running code that the interpreter is about to free."""
+    while _helpers:
+        thread, requests = _helpers.pop()
+        requests.put(None)
+        thread.join()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_pool)
+    os.register_at_fork(after_in_child=_helpers.clear)

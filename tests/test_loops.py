@@ -143,9 +143,7 @@ CHAIN += [{"id": f"x{i + 1}", "op": "normal", "mean": f"x{i}"} for i in range(10
     ],
     ids=["chain", "loop", "views"],
 )
-def test_intermediates_are_freed_as_the_estimate_says(model, params, threads):
-    # A helper thread that is slow to wake holds its call's operands until it does.
-    threads(1)
+def test_intermediates_are_freed_as_the_estimate_says(model, params):
     job = model().prepare(params=params)
     job.run()
     tracemalloc.start()
