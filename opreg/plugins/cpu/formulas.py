@@ -1,6 +1,5 @@
 """The CPU's driver for formulas: one vectorised loop over a tile, into which strided operands are first copied."""
 
-import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +7,7 @@ from opreg.arithmetic.primitives import select
 from opreg.context import Call, Context
 from opreg.plugins.cpu import loader
 from opreg.plugins.cpu.natives import apart, as_slots, masked, scratch, whole_vectors
-from opreg.plugins.cpu.sharing import Body, claim_slots, entry_point, share
+from opreg.plugins.cpu.sharing import Body, alone_between, entry_point, sharer
 from opreg.plugins.cpu.tiles import BUFFER, TILE, slot_at
 from opreg.plugins.shared.cache import load_once
 from opreg.plugins.shared.division import divide
@@ -30,8 +29,8 @@ from opreg.plugins.shared.memory import LOAD, STORE
 from opreg.plugins.shared.walk import NO_FAULT, Access, Mode
 from opreg.threads import get_num_threads
 
-GRAIN = 1 << 20
-"""Elements times tokens for each thread: about the 50 microseconds that waking one costs."""
+GRAIN = 1 << 18
+"""Elements times tokens for each thread: about 10 microseconds of work."""
 Sources = tuple[int, ...]
 """The arguments' address, and then each operand's tile."""
 Stage = Callable[[int, int, int, int, int], Any]
@@ -159,17 +158,11 @@ def _load(variant: Variant) -> Callable[[bytes], int]:
 
 def launcher(call: Call, work: Pass, check: bool) -> Launch:
     entry, pack, count = _load(work.variant), work.packer.pack, work.elements
-    fixed = struct.pack(f"={len(work.fixed)}q", *work.fixed)
-    alone = claim_slots(0, count) + fixed
+    alone, share = alone_between((), count, work.fixed), sharer(entry, BACKEND, count, work.variant.dtype.itemsize, 64)
     most_threads = count * work.terms * (len(work.variant.tokens) + 4) // GRAIN
 
     def launch(ctx: Context, changing: tuple[Any, ...]) -> int:
-        if most_threads < 2 or (threads := min(most_threads, get_num_threads())) < 2:
-            return entry(pack(*changing) + alone)
-
-        def run(claim: bytes, keep: Context = ctx) -> int:
-            return entry(pack(*changing) + claim + fixed)
-
-        return share(run, count, work.variant.dtype.itemsize, 64, threads)
+        arguments = pack(*changing) + alone
+        return entry(arguments) if most_threads < 2 else share(arguments, min(most_threads, get_num_threads()))
 
     return launch

@@ -137,6 +137,17 @@ def _prefetch(builder: Any, address: Any) -> None:
     _external(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
 
 
+def _call_c(builder: Any, address: Any, a: Any, b: Any) -> Any:
+    return builder.call(builder.inttoptr(address, ir.FunctionType(I64, [I64, I64]).as_pointer()), [a, b])
+
+
+def _pause(builder: Any) -> None:
+    if ON_ARM:
+        _external(builder, "llvm.aarch64.hint", ir.VoidType(), I32(1))
+    else:
+        _external(builder, "llvm.x86.sse2.pause", ir.VoidType())
+
+
 def _float_mode(builder: Any) -> Any:
     if ON_ARM:
         return _external(builder, "llvm.aarch64.get.fpcr", I64)
@@ -185,6 +196,8 @@ REPLACEMENTS = {
     natives.matches: _fixed(_i64, (_i64, types.int8), _matches),
     natives.lowest_bit: _fixed(_i64, (_i64,), lambda b, bits: b.cttz(bits, cgutils.true_bit)),
     natives.prefetch: _fixed(types.none, (_i64,), _prefetch),
+    natives.call_c: _fixed(_i64, (_i64,) * 3, _call_c),
+    natives.pause: _fixed(types.none, (), _pause),
     natives.float_mode: _fixed(_i64, (), _float_mode),
     natives.set_float_mode: _fixed(types.none, (_i64,), _set_float_mode),
     natives.ieee_float_mode: _fixed(_i64, (), lambda b: I64(0 if ON_ARM else DEFAULT_MXCSR)),

@@ -1,34 +1,47 @@
 """Launching the row ops on the CPU."""
 
 import ctypes
+import functools
 import importlib
-import struct
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from opreg.arithmetic.precision import DOUBLE
 from opreg.context import Call, Context, Kernel
 from opreg.dtypes import UINT8
-from opreg.frameworks.numpy import aligned_allocator
+from opreg.frameworks.base import Allocator
+from opreg.frameworks.numpy import CACHE_LINE, aligned_allocator
 from opreg.plugins.cpu import loader
 from opreg.plugins.cpu.natives import SCRATCH_BYTES
-from opreg.plugins.cpu.sharing import claim_slots, share
+from opreg.plugins.cpu.sharing import alone_between, sharer
 from opreg.plugins.cpu.sweeps import HELD, MOST_TILE_ROWS, sweep_driver
 from opreg.plugins.cpu.team import TEAM, one_by_one, row_entry_point
 from opreg.plugins.cpu.tiles import LANES
 from opreg.plugins.shared.cache import load_once
 from opreg.plugins.shared.rows.machine import Body, Job, Launch
 from opreg.plugins.shared.rows.sweeping import FLOAT_KINDS, Sweeping
-from opreg.plugins.shared.rows.walk import BACKEND_SLOTS, FIRST, OUT, PART, POSITION, SECOND, SPACE_BYTES, RowWalk
+from opreg.plugins.shared.rows.walk import (
+    BACKEND_SLOTS,
+    FIRST,
+    OUT,
+    PART,
+    POSITION,
+    SECOND,
+    SPACE_BYTES,
+    WORKSPACE,
+    RowWalk,
+)
 from opreg.plugins.shared.walk import CALLS, SEED, Mode
 from opreg.tensor import CPU, Layout
 from opreg.threads import get_num_threads
 
-# Classes weighed by each thread: about 50 microseconds of work, which is what waking one costs.
-GRAIN = 1 << 18
+# Classes weighed by each thread: about 10 microseconds of work.
+GRAIN = 1 << 16
 NARROW = 8
 # Classes that the second-level cache holds between sweeps, along one row and across a tile; and that the first does.
 LONGEST_ROW, LONGEST_COLUMN, SMALL_TILE = 1 << 17, 1 << 12, 1 << 12
+# Along the rows, a tile is short enough for its loads to overlap the last one's stores.
+SHORT_TILE = 1 << 10
 
 
 @load_once
@@ -54,26 +67,24 @@ def _launch(
     """`work` is for each item, and a thread takes a multiple of `tile` items."""
     items, pack, fixed = walk.items, walk.packer.pack, walk.fixed_slots(extras, {SPACE_BYTES: space_bytes})
     fixed += tail
-    workspace = space_bytes + bulk
-    cursor_at = BACKEND_SLOTS - POSITION
-    before, after = (struct.pack(f"={len(part)}q", *part) for part in (fixed[:cursor_at], fixed[cursor_at + 2 :]))
-    alone = before + claim_slots(0, items) + after
-    on_stack = workspace <= SCRATCH_BYTES
-    allocate = (lambda: (None, 0)) if on_stack else aligned_allocator(Layout.contiguous(UINT8, (workspace,), CPU))
-    most_threads = min(items * work // GRAIN, -(-items // tile))
+    claim_at, most_threads = BACKEND_SLOTS - POSITION, min(items * work // GRAIN, -(-items // tile))
+    alone = alone_between(fixed[:claim_at], items, fixed[claim_at + 2 :])
+    # A small workspace is on each thread's stack.
+    workspace = 0 if space_bytes + bulk <= SCRATCH_BYTES else -(-(space_bytes + bulk) // CACHE_LINE) * CACHE_LINE
+    if most_threads < 2 and not workspace:
+        return lambda ctx, operands, scratch: entry(
+            pack(ctx.offset, ctx.seed, ctx.calls, *operands, scratch, 0) + alone
+        )
+    share = sharer(entry, BACKEND_SLOTS, items, abs(walk.strides[OUT][-1]), tile, (WORKSPACE, workspace))
 
-    def together(ctx: Context, operands: Sequence[Any], scratch: Any, threads: int) -> int:
-        def run(claim: bytes) -> int:
-            _memory, space = allocate()
-            return entry(pack(ctx.offset, ctx.seed, ctx.calls, *operands, scratch, space) + before + claim + after)
-
-        return share(run, items, abs(walk.strides[OUT][-1]), tile, threads)
+    @functools.cache
+    def allocator(threads: int) -> Allocator:
+        return aligned_allocator(Layout.contiguous(UINT8, (threads * workspace,), CPU))
 
     def launch(ctx: Context, operands: Sequence[Any], scratch: Any) -> int:
-        if most_threads > 1 and (threads := min(most_threads, get_num_threads())) > 1:
-            return together(ctx, operands, scratch, threads)
-        _memory, space = allocate()
-        return entry(pack(ctx.offset, ctx.seed, ctx.calls, *operands, scratch, space) + alone)
+        threads = min(most_threads, get_num_threads()) or 1
+        _memory, space = allocator(threads)() if workspace else (None, 0)
+        return share(pack(ctx.offset, ctx.seed, ctx.calls, *operands, scratch, space) + alone, threads)
 
     return launch
 
@@ -134,7 +145,7 @@ class CpuMachine:
         padded = -(-piece // sweeping.group) * sweeping.group
         if axis is None:
             dense = [slot for slot in slots if walk.access[slot].mode is Mode.DENSE]
-            rows = min(max(SMALL_TILE // padded, 1), MOST_TILE_ROWS) if pieces == 1 else 1
+            rows = min(max(SHORT_TILE // sweeping.inputs // padded, 1), MOST_TILE_ROWS) if pieces == 1 else 1
         else:
             dense = [slot for slot in slots if walk.stride(slot, -1) == walk.access[slot].dtype.itemsize]
             rows = min(max(SMALL_TILE // padded // LANES, 2) * LANES, MOST_TILE_ROWS, walk.shape[-1])

@@ -18,6 +18,10 @@ lowest_bit = Native("lowest_bit")
 """(bits) -> the index of the lowest that is set."""
 prefetch = Native("prefetch")
 """(address): start to bring its line into the cache."""
+call_c = Native("call_c")
+"""(address, a, b) -> what the C function there returns. One that takes fewer integers ignores the rest."""
+pause = Native("pause")
+"""(): leave the core to its other thread for a moment."""
 float_mode = Native("float_mode")
 """() -> the thread's floating-point control register."""
 set_float_mode = Native("set_float_mode")
