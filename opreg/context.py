@@ -47,6 +47,7 @@ class Context:
         self.seed = seed
         self.offset = offset
         self.calls = calls
+        self._held: tuple[Tensor, ...] = ()
 
     @property
     def args(self) -> Any:
@@ -70,7 +71,7 @@ class Context:
 
     def hold(self, scratch: Tensor) -> Tensor:
         """Keep memory until the call returns. JAX would reuse it as soon as it was dropped, under a running kernel."""
-        self._held: tuple[Tensor, ...] = (*getattr(self, "_held", ()), scratch)
+        self._held += (scratch,)
         return scratch
 
 

@@ -34,17 +34,37 @@ class StreamOrder:
     synchronize: Callable[[Device, int], None]
     is_capturing: Callable[[int], bool]
 
-    def launch(self, kernel: Kernel, ctx: Context, operands: list[Any]) -> None:
-        ctx.stream = stream = self.own.stream(self.device)
-        wait = self.must_wait
-        for framework in self.others:
-            if (theirs := framework.stream(self.device)) != stream:
-                # Its input must be ready first, and must not be freed or rewritten until the kernel has read it.
-                self.synchronize(self.device, theirs)
-                wait = True
-        kernel(ctx, *operands)
-        if wait:
-            self.synchronize(self.device, stream)
+    def stream_finder(self, call: Call) -> Callable[[Generator | Key], int]:
+        """The caller's stream, unless it is being captured and the call cannot be."""
+        current, device, is_capturing = self.own.stream, self.device, self.is_capturing
+        minds, random, check = call.check or call.args.random, call.args.random, call.check
+
+        def find(rng: Generator | Key) -> int:
+            # The default stream cannot be captured.
+            if (stream := current(device)) and minds and is_capturing(stream):
+                if random and not isinstance(rng, Key):
+                    raise frozen("a CUDA graph would replay the same draw", "a tensor that the graph increments")
+                if check:
+                    raise Capturing
+            return stream
+
+        return find
+
+    def around(self, kernel: Kernel) -> Kernel:
+        """The kernel, with any waits that it needs."""
+
+        def ordered(ctx: Context, *operands: Any) -> None:
+            stream, wait = ctx.stream, self.must_wait
+            for framework in self.others:
+                if (theirs := framework.stream(self.device)) != stream:
+                    # Its input must be ready first, and must not be freed or rewritten until the kernel has read it.
+                    self.synchronize(self.device, theirs)
+                    wait = True
+            kernel(ctx, *operands)
+            if wait:
+                self.synchronize(self.device, stream)
+
+        return ordered if self.must_wait or self.others else kernel
 
 
 class Plan:
@@ -68,34 +88,20 @@ class Plan:
         self.allocations = list(zip(allocators, call.outputs, strict=False))
         self.publishers = publishers
         self.key_has_tensors = call.key != (None, None)
+        self._find_stream = order.stream_finder(call) if order else None
+        self._launch = order.around(kernel) if order else kernel
         usual = publishers == [None] and not self.key_has_tensors
         self.run: Run = self._shortcut() if usual else self._run
-        if order is not None and (call.check or call.args.random):
-            self.run = self._minding_capture(self.run, order)
         self.wanted = wanted
         """The inputs that need gradients."""
 
-    def _minding_capture(self, run: Run, order: StreamOrder) -> Run:
-        current, device, is_capturing = order.own.stream, order.device, order.is_capturing
-        random, check = self.call.args.random, self.call.check
-
-        def mindful(values: list[Any], rng: Generator | Key, out: Out) -> Any:
-            # The default stream cannot be captured.
-            if (stream := current(device)) and is_capturing(stream):
-                if random and not isinstance(rng, Key):
-                    raise frozen("a CUDA graph would replay the same draw", "a tensor that the graph increments")
-                if check:
-                    raise Capturing
-            return run(values, rng, out)
-
-        return mindful
-
     def _shortcut(self) -> Run:
         """`_run` for the usual call, in which the overhead matters most: one new result, and a Key of numbers."""
-        call, kernel, order, views, check_numbers = self.call, self.kernel, self.order, self.views, self.check_numbers
-        (allocate, layout), random = self.allocations[0], call.args.random
+        call, launch, views, check_numbers = self.call, self._launch, self.views, self.check_numbers
+        (allocate, layout), random, find_stream = self.allocations[0], call.args.random, self._find_stream
 
         def run(values: list[Any], rng: Generator | Key, out: Out) -> Any:
+            stream = 0 if find_stream is None else find_stream(rng)
             for index, view in views:
                 values[index] = view(values[index])
             if check_numbers is not None:
@@ -103,15 +109,13 @@ class Plan:
             array, address = allocate()
             seed, offset = rng._reserve() if random else (0, 0)
             values.append(Tensor(address, layout, array))
-            if order is None:
-                kernel(Context(call, 0, seed, offset, 0), *values)
-            else:
-                order.launch(kernel, Context(call, 0, seed, offset, 0), values)
+            launch(Context(call, stream, seed, offset, 0), *values)
             return array
 
         return run
 
     def _run(self, values: list[Any], rng: Generator | Key, out: Out) -> Any:
+        stream = 0 if self._find_stream is None else self._find_stream(rng)
         for index, view in self.views:
             values[index] = view(values[index])
         outputs = [] if out is None else [self._claim(out, values)]
@@ -127,11 +131,7 @@ class Plan:
         seed, calls = key_tensors or (seed, 0)
         if out is not None and out[2].written is not None:
             out[2].written(out[0])
-        ctx = Context(self.call, 0, seed, offset, calls)
-        if self.order is None:
-            self.kernel(ctx, *values, *outputs)
-        else:
-            self.order.launch(self.kernel, ctx, values + outputs)
+        self._launch(Context(self.call, stream, seed, offset, calls), *values, *outputs)
         return self._publish(outputs) if out is None else out[0]
 
     def _claim(self, out: tuple[Any, Any, Framework], values: list[Any]) -> Tensor:

@@ -1,6 +1,6 @@
 """Specs for ops that divide a whole among a row's classes. Their kernels run samplers as stages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 from opreg.arithmetic.precision import Kit
@@ -81,6 +81,9 @@ class Split(_Shares):
         if (self.dtype or INT64) not in NUMBERS:
             raise SpecError(f"dtype: expected an integer or float dtype, got {self.dtype}")
         return Output(self.dtype or INT64, self.checked_shape())
+
+    def may_overflow(self, numbers: Mapping[str, Any]) -> bool:
+        return any(count >= 1 << self.infer().dtype.digits for count in numbers.values())
 
     def narrow(self) -> Self:
         return self.with_defaults(dtype=INT32)

@@ -98,6 +98,8 @@ class OpSpec(BaseModel):
     """The op takes `rng=`, and each call reserves a span of its stream."""
     replays: ClassVar[bool] = False
     """It repeats another call's draw, as a gradient op does, so its `rng=` must be that call's Key or seed."""
+    makes_seeds: ClassVar[bool] = False
+    """Its int64 result seeds a Key, so a framework without 64-bit types must hold it as pairs of words."""
     differentiable: ClassVar[bool] = True
     """False for a discrete result, which may drop its inputs' gradients without complaint."""
     gradients: ClassVar[Mapping[str, str | None]] = {}
@@ -131,6 +133,10 @@ class OpSpec(BaseModel):
     def number_check(self, numbers: frozenset[str]) -> Callable[[list[Any]], None] | None:
         """A check of the inputs' values, in order, for a call in which the named ones are Python numbers."""
         return None
+
+    def may_overflow(self, numbers: Mapping[str, Any]) -> bool:
+        """Whether these inputs, which are the call's Python numbers, show that its result's dtype may be too narrow."""
+        return False
 
     def domain_guard(self) -> "OpSpec | None":
         """This call, as an op for which a generic driver checks the inputs' values and computes nothing."""

@@ -73,6 +73,10 @@ class Layout:
         reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
         return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + self.dtype.itemsize
 
+    def with_last_axis(self) -> "Layout":
+        """The same memory, with one more axis of one element."""
+        return Layout(self.dtype, (*self.shape, 1), (*self.strides, 0), self.device)
+
     def may_overlap_itself(self) -> bool:
         reach = self.dtype.itemsize
         for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):

@@ -1,9 +1,11 @@
 """CuPy arrays."""
 
+from operator import attrgetter
 from typing import Any
 
 import cupy
 import numpy as np
+from cupy.cuda import get_current_stream
 
 from opreg.dtypes import as_dtype
 from opreg.frameworks.base import Allocator, Framework
@@ -12,18 +14,14 @@ from opreg.tensor import Device, Layout
 
 class CuPy(Framework):
     name = "CuPy"
-
-    def signature(self, array: Any) -> object:
-        return type(array), array.dtype, array.shape, array.strides, array.data.device_id
+    signature = staticmethod(attrgetter("__class__", "dtype", "shape", "strides", "data.device_id"))  # type: ignore[assignment]
+    address = staticmethod(attrgetter("data.ptr"))  # type: ignore[assignment]
 
     def whereabouts(self, array: Any) -> object:
         return self, array.data.device_id
 
     def layout(self, array: Any) -> Layout:
         return Layout(as_dtype(array.dtype), array.shape, array.strides, Device("cuda", array.data.device_id))
-
-    def address(self, array: Any) -> int:
-        return array.data.ptr  # type: ignore[no-any-return]
 
     def allocator(self, layout: Layout) -> Allocator:
         shape, dtype, index = layout.shape, layout.dtype.numpy, layout.device.id
@@ -39,7 +37,7 @@ class CuPy(Framework):
         return allocate
 
     def stream(self, device: Device) -> int:
-        return cupy.cuda.get_current_stream(device.id).ptr  # type: ignore[no-any-return]
+        return get_current_stream(device.id).ptr  # type: ignore[no-any-return]
 
     def upload(self, values: np.ndarray[Any, Any], device: Device) -> tuple[Any, int]:
         with cupy.cuda.Device(device.id):

@@ -23,7 +23,7 @@ class FoldIn(Sampler):
 
     name = "fold_in"
     kernel_dtypes = (INT64,)
-    differentiable = False
+    differentiable, makes_seeds = False, True
     data: Annotated[Operand, _WORD]
     kind: Annotated[Operand, _WORD]
 

@@ -1,7 +1,7 @@
 """Specs for ops that draw each element independently from broadcast parameters."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from math import inf
 from typing import Annotated, Any, ClassVar, Self
 
@@ -33,6 +33,9 @@ class Sampler(Draw, Parametric):
     def surely_fits(self, *numbers: float) -> bool:
         """Whether it holds whatever these parameters can give."""
         return self.always_fits
+
+    def may_overflow(self, numbers: Mapping[str, Any]) -> bool:
+        return len(numbers) == len(self.inputs()) and not self.surely_fits(*numbers.values())
 
     def default_dtype(self) -> DType:
         tensors = (operand for operand in self.operands().values() if not operand.literal)

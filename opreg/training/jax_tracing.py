@@ -20,16 +20,11 @@ from opreg.key import Key, Words
 from opreg.loading import loaded_registry
 from opreg.planning import narrowed, require_key, require_leading, require_replay
 from opreg.replays import frozen
-from opreg.samplers import Sampler
-from opreg.simplexes import Split
 from opreg.spec import OpSpec
 from opreg.tensor import CPU, Shape, Tensor
 from opreg.training.gradients import Gradient, needed_names
 from opreg.training.jax_keys import from_jax_key, words_of
 from opreg.training.shapes import is_tensor, validated
-
-_SEEDS = "fold_in"
-"""This op's int64 result is held as pairs of words, since JAX may have no 64-bit types."""
 
 
 def _borrow(buffer: Any) -> Tensor:
@@ -41,7 +36,7 @@ class _Callback:
     """JAX compiles once for equal callbacks."""
 
     identity: object
-    op: str = field(compare=False)
+    kind: type[OpSpec] = field(compare=False)
     literals: dict[str, Any] = field(compare=False)
     """For every input, in order; None in place of a tensor."""
     options: dict[str, Any] = field(compare=False)
@@ -57,11 +52,10 @@ class _Callback:
                 pairs = _borrow(words).array().view("int64")
                 options["rng"] = Key._at(pairs[..., 0], self.offset, pairs[..., 1])
             if len(outs) == 1:
-                invoke(
-                    self.op, inputs, options | {"out": outs[0].view("int64")[..., 0] if self.op == _SEEDS else outs[0]}
-                )
+                options["out"] = outs[0].view("int64")[..., 0] if self.kind.makes_seeds else outs[0]
+                invoke(self.kind.name, inputs, options)
             else:
-                for out, result in zip(outs, invoke(self.op, inputs, options), strict=True):
+                for out, result in zip(outs, invoke(self.kind.name, inputs, options), strict=True):
                     out[...] = result
 
 
@@ -83,14 +77,13 @@ def _checked(op: str, given: dict[str, Any], options: dict[str, Any], key_shape:
     """All that can be refused now, as an error from inside the callback would be hard to read."""
     inputs = list(given.values())
     spec = validated(op, inputs, options, key_shape)
-    spec = spec if jax.config.jax_enable_x64 or op == _SEEDS else narrowed(spec)
+    spec = spec if jax.config.jax_enable_x64 or spec.makes_seeds else narrowed(spec)
     require_leading("the Key", key_shape, spec.outputs()[0].shape)
-    numbers = frozenset(name for name, value in given.items() if value is None or as_number(value) is not None)
-    if check_numbers := spec.number_check(numbers):
+    numbers = {name: value for name, value in given.items() if value is None or as_number(value) is not None}
+    if check_numbers := spec.number_check(frozenset(numbers)):
         check_numbers(inputs)
-    dtype = spec.outputs()[0].dtype
-    too_many = isinstance(spec, Split) and any(given[name] >= 2**dtype.digits for name in numbers)
-    if too_many or (isinstance(spec, Sampler) and len(numbers) == len(inputs) and not spec.surely_fits(*inputs)):
+    if spec.may_overflow(numbers):
+        dtype = spec.outputs()[0].dtype
         raise SpecError(f"{dtype} may not hold the counts; pass a wider dtype=, or turn on jax_enable_x64")
     return spec
 
@@ -121,8 +114,8 @@ def traced_invoke(op: str, inputs: Sequence[Any], options: dict[str, Any]) -> An
     offset = key.offset % OFFSETS_PER_CALL if key else 0
     options["check"] = False
     identity = op, repr(freeze([*literals.values(), *options.items()])), offset
-    callback = _Callback(identity, op, literals, options, offset)
-    if op == _SEEDS:
+    callback = _Callback(identity, kind, literals, options, offset)
+    if spec.makes_seeds:
         shapes = [jax.ShapeDtypeStruct((*spec.outputs()[0].shape, 2), "uint32")]
         (seeds,) = buffer_callback(callback, shapes, vmap_method="sequential")({}, words)
         return Words(jnp.concatenate([seeds, jnp.zeros_like(seeds)], -1))

@@ -13,6 +13,7 @@ from typing import Any
 
 import cupy
 from cupy.cuda import driver, runtime
+from cupy.cuda.runtime import getDevice
 
 from opreg.faults import Watch
 from opreg.plugins.cuda.grids import Grid, Limits
@@ -25,7 +26,9 @@ _HERE = Path(__file__).parent
 _SOURCES = cache.source_digest(_HERE / "compiler.py", _HERE / "intrinsics.py", _HERE / "natives.py")
 _BUFFER, _BUFFER_SIZE = 1, 2
 """CU_LAUNCH_PARAM_BUFFER_POINTER and CU_LAUNCH_PARAM_BUFFER_SIZE."""
-_FAULT_SLOTS = struct.Struct("=QQ")
+_STREAM = 8
+"""Its place among the arguments of a launch."""
+_FAULT_SLOTS, _UNKNOWN = struct.Struct("=QQ"), object()
 
 
 @functools.cache
@@ -76,7 +79,7 @@ def load(kernel: Callable[..., None], slots: int, device: int, threads: int = TH
 
 
 def clear(device: int, stream: int, address: int, length: int) -> None:
-    if runtime.getDevice() != device:
+    if getDevice() != device:
         with cupy.cuda.Device(device):
             return clear(device, stream, address, length)
     runtime.memsetAsync(address, 0, length, stream)
@@ -84,7 +87,7 @@ def clear(device: int, stream: int, address: int, length: int) -> None:
 
 def read(device: int, stream: int, address: int) -> int:
     """An int64, once the stream's earlier work is done."""
-    if runtime.getDevice() != device:
+    if getDevice() != device:
         with cupy.cuda.Device(device):
             return read(device, stream, address)
     word = ctypes.c_int64()
@@ -123,20 +126,23 @@ class Launcher:
         slots = packer.size // 8 + len(fixed)
         self._arguments = (ctypes.c_int64 * slots)(*[0] * (slots - len(fixed)), *fixed)
         first, self._length = ctypes.addressof(self._arguments), ctypes.c_size_t(8 * slots)
-        self._shape = handle, grid.blocks, 1, 1, grid.threads, 1, 1, grid.shared_bytes
+        shape = handle, grid.blocks, 1, 1, grid.threads, 1, 1, grid.shared_bytes
         if grid.all_resident:
             self._pointers = (ctypes.c_void_p * slots)(*range(first, first + 8 * slots, 8))
-            self._start, self._passing = driver.launchCooperativeKernel, [ctypes.addressof(self._pointers)]
+            start, passing = driver.launchCooperativeKernel, [ctypes.addressof(self._pointers)]
         else:
             # As one buffer, which the driver copies at once.
             self._pointers = (ctypes.c_void_p * 5)(_BUFFER, first, _BUFFER_SIZE, ctypes.addressof(self._length), None)
-            self._start, self._passing = driver.launchKernel, [0, ctypes.addressof(self._pointers)]
+            start, passing = driver.launchKernel, [0, ctypes.addressof(self._pointers)]
+        self._start, self._launching = start, (*shape, 0, *passing)
+        self._armed: object = None
+        """The cell whose addresses are among the arguments."""
         self._device, self._pack_into, self._lock = device, packer.pack_into, threading.Lock()
         self._cells, self._fault_offset = _spare_cells.setdefault(device, []), 8 * fault_slot
 
     def launch(self, stream: int, changing: tuple[Any, ...], check: bool, watch: Watch | None = None) -> int:
         """Returns the first faulty index or NO_FAULT. It waits and looks only with `check` and no `watch`."""
-        if runtime.getDevice() != self._device:
+        if getDevice() != self._device:
             with cupy.cuda.Device(self._device):
                 return self.launch(stream, changing, check, watch)
         if not hasattr(_thread, "has_context"):
@@ -148,14 +154,18 @@ class Launcher:
             cell = self._take_cell() if watch is None else watch.cell or self._watched_cell(watch, stream)
         with self._lock:
             self._pack_into(self._arguments, 0, *changing)
-            if cell is not None:
-                _FAULT_SLOTS.pack_into(self._arguments, self._fault_offset, *cell.addresses)
-            try:
-                self._start(*self._shape, stream, *self._passing)
-            finally:
-                if cell is not None:
-                    _FAULT_SLOTS.pack_into(self._arguments, self._fault_offset, 0, 0)
+            if cell is not self._armed:
+                self._arm(cell)
+            if stream != self._launching[_STREAM]:
+                self._launching = (*self._launching[:_STREAM], stream, *self._launching[_STREAM + 1 :])
+            self._start(*self._launching)
         return NO_FAULT if cell is None or watch is not None else self._look(cell, stream)
+
+    def _arm(self, cell: _FaultCell | None) -> None:
+        # Ctrl-C may come between any two of these lines.
+        self._armed = _UNKNOWN
+        _FAULT_SLOTS.pack_into(self._arguments, self._fault_offset, *(cell.addresses if cell else (0, 0)))
+        self._armed = cell
 
     def _watched_cell(self, watch: Watch, stream: int) -> _FaultCell:
         """The calls under one watch share a device and a stream."""

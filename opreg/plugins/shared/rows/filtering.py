@@ -24,7 +24,7 @@ from opreg.plugins.shared.rows.weights import Counter, Cut, Weights, is_kept, ta
 from opreg.spec import Input
 
 LAST_INDEX = 2**31 - 1
-ROW_COST = 400
+ROW_COST = 3000
 REDRAWS = 5
 """How many draws are from the same classes, before the rest are from those that outrank every failure."""
 DOUBT = 1e-4

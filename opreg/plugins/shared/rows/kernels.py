@@ -68,9 +68,7 @@ def choice_kernel(call: Call, machine: Machine) -> Kernel:
     out = call.outputs[0]
     if not out.size:
         return nothing
-    if not spec.draw_shape:
-        out = replace(out, shape=(*out.shape, 1), strides=(*out.strides, 0))
-    walk = plan_rows(call, out)
+    walk = plan_rows(call, out if spec.draw_shape else out.with_last_axis())
 
     def chooser(walk: RowWalk) -> Chooser:
         return Chooser(spec.weighting(), walk.access, walk.rank, walk.width <= SEGMENT)

@@ -18,7 +18,7 @@ from opreg.plugins.shared.walk import Access, Mode, merge_axes
 from opreg.tensor import Layout, Tensor
 
 # Costs, in units of weighing one class.
-NUMBER_COST, SCATTERED_COST = 6, 12
+SWAP_COST, ROUND_COST, SCATTERED_COST = 24, 2, 12
 UNITS_PER_ITEM, TINY_ROW = 1024, 16
 SMALL_SCRATCH = 1 << 22
 
@@ -28,13 +28,20 @@ def _permuter(call: Call, machine: Machine, out: Layout, n: int, start: int, inv
     walk = walk_over(call, out.shape[:-1], {OUT: (out, -1)}, length, {})
     if n < feistel.SMALLEST:
         walk = walk.in_parts(1)
-        job = Job(by_swaps, (walk.access, walk.rank, inverse), walk, (n, start), n, 1, 4 * NUMBER_COST * n, True)
+        job = Job(by_swaps, (walk.access, walk.rank, inverse), walk, (n, start), n, 1, SWAP_COST * n, True)
     else:
         tile = min(max(out.size // machine.crews // 32, 1) * 32, LONGEST_TILE, length)
         walk, grid = walk.in_parts(-(-length // tile)), feistel.grid_for(n)
         variant, extras = (walk.access, walk.rank, inverse, grid.rounds), (n, start, *grid[:2], tile)
         job = Job(
-            by_rounds, variant, walk, extras, workspace_bytes(tile, machine.vectorised), tile, NUMBER_COST * tile, True
+            by_rounds,
+            variant,
+            walk,
+            extras,
+            workspace_bytes(tile, machine.vectorised),
+            tile,
+            ROUND_COST * grid.rounds * tile,
+            True,
         )
     return machine.launch_job(job, False)
 

@@ -128,7 +128,7 @@ def split_kernel(call: Call, machine: Machine) -> Kernel:
         return nothing
     table = Layout.contiguous(FLOAT64, weights.shape, call.device)
     counts = out if out.dtype is INT64 else Layout.contiguous(INT64, out.shape, call.device)
-    total = total and replace(total, shape=(*total.shape, 1), strides=(*total.strides, 0))
+    total = total and total.with_last_axis()
     verdicts, roots = _columns(table, 1), _columns(counts, 1)
     share, start = _share_tables(call, machine, weights, table), _stage(call, machine, Start, (total, verdicts), roots)
     sizes = [-(-out.shape[-1] >> folds) for folds in reversed(range((out.shape[-1] - 1).bit_length()))]

@@ -23,8 +23,9 @@ def before(table: int, start: int, i: int) -> int:
 
 
 def _probe(table: int, found: int, last: int, target: int, step: int) -> int:
-    passed = cell(table, min(i32(found + step - 1), i32(last))) <= target
-    return i64(select(passed, i32(found + step), i32(found)))
+    # A mask, as a CPU without gathers would turn a choice into a branch that it cannot predict.
+    short = (target - cell(table, min(i32(found + step - 1), i32(last)))) >> 63
+    return i64(i32(found + (step & ~i32(short))))
 
 
 def bisect(table: int, start: int, last: int, target: int) -> int:

@@ -209,8 +209,10 @@ def _seeker(team: Team, length: int, total_at: Callable[[Weigher, int, int], int
             # The last part takes whatever is left, so that no change to the input can lead past the row.
             passed = (team.prefix(total) <= target) & (own + length < stop)
             count = sum_lanes(i32(passed))
-            start, target = start + count * length, target - sum_lanes(select(passed, total, 0))
+            target -= sum_lanes(select(passed, total, 0))
             if count < team.lanes:
-                return start, target
+                return start + count * length, target
+            # Not from `count`, so that a CPU can start on the next part before this one is weighed.
+            start += team.lanes * length
 
     return seek
