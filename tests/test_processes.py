@@ -82,6 +82,36 @@ def test_concurrent_callers_beside_torch_s_pool(threads):
         list(pool.map(work, range(60)))
 
 
+MEETING = """
+import ctypes, os, warnings
+from opreg.plugins.cpu import loader
+from opreg.plugins.cpu.natives import fetch_add
+from opreg.plugins.cpu.sharing import alone_between, entry_point, sharer, slot_at
+warnings.simplefilter("ignore")
+
+def wait_for_all(args, start, stop):
+    arrived = fetch_add(slot_at(args, 0), 1)
+    while arrived < 7:
+        arrived = fetch_add(slot_at(args, 0), 0)
+    return abs(start - 6) + 40
+
+def meet():
+    count = ctypes.c_int64()
+    return share(alone_between([ctypes.addressof(count)], 7, []), 7)
+
+share = sharer(loader.load(entry_point(wait_for_all, 1)), 1, 7, 8, 1)
+print(meet(), meet())
+if os.fork() == 0:
+    os._exit(meet())
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+def test_every_helper_takes_part_and_is_heard():
+    """Seven items each wait for all the others, and the last, which is a helper's helper's, has the first fault."""
+    assert python(MEETING).split() == ["40"] * 3
+
+
 def test_thread_count_settings():
     code = "import opreg; print(opreg.get_num_threads())"
     assert python(code, OPREG_NUM_THREADS="5", OMP_NUM_THREADS="1") == "5"

@@ -6,7 +6,6 @@ from opreg.dtypes import INTEGERS
 from opreg.errors import SpecError
 from opreg.sparse import patterns
 from opreg.sparse.workbench import workbench
-from opreg.tensor import CPU
 
 ANY_SEGMENT = (2**63 - 1,)
 
@@ -34,7 +33,7 @@ class Grouping:
             self._ptr = bench.give(ptr, "index")
             self._order = None if is_sorted else bench.give(order.astype(dtype), "index")
             self._ranks = None
-            if not is_sorted and layout.device != CPU:
+            if not is_sorted:
                 ranks = xp.empty(layout.size, dtype)
                 ranks[order] = firsts.cumsum() - 1
                 self._ranks = bench.give(ranks, "index")

@@ -3,6 +3,7 @@
 from opreg.plugins.cpu.segments.runs import tiling
 from opreg.plugins.cpu.segments.scatter import scattering
 
-SMALLEST_SCATTERED = 0
+FEWEST_GROUPED = 8
+"""Fewer heads would leave most of a vector empty, and are taken one at a time."""
 
-__all__ = ["SMALLEST_SCATTERED", "scattering", "tiling"]
+__all__ = ["FEWEST_GROUPED", "scattering", "tiling"]

@@ -19,6 +19,8 @@ from opreg.threads import get_num_threads
 FEWEST_GAUGED = 1 << 10
 BLOCK = 512
 """Entries times heads."""
+MOST_ENTRIES = 64
+"""With more, a core would stop fetching the next ones while it visits the table."""
 CELLS, FETCHED, FIRST_TERMS, SECOND_TERMS, WORKSPACE = ((8 * BLOCK + 192) * k for k in (0, 1, 3, 4, 5))
 Block = tuple[Tables, Place, int, int]
 """With the workspace and the first entry."""
@@ -34,7 +36,7 @@ def scattering(values: Values, cells: int, most_copies: int, crews: int) -> Scat
 def passing(
     team: Team, form: Format, naming: Naming, rank: int, make_pass: Callable[[Team, Format, Entries], Pass]
 ) -> Body:
-    chunks, group, length = Chunks(form, naming, rank), form.group, BLOCK // form.group
+    chunks, group, length = Chunks(form, naming, rank), form.group, min(BLOCK // form.group, MOST_ENTRIES)
     own = make_pass(team, form, chunks.entries)
     fetches, deposits, add = (
         own.fetched is not None,
@@ -71,6 +73,8 @@ def passing(
         for first in range(start, stop, length):
             block, count = (tables, place, seat[SPACE], first), min(stop - first, length)
             locate_all((args, column, seat[SPACE], first), 0, count)
+            for i in range(count if group > 1 else 0):
+                own.foresee(tables, cell(seat[SPACE] + CELLS, i), heads)
             if fetches:
                 fetch_all(block, 0, count, heads)
             measure_all(block, 0, count, heads)

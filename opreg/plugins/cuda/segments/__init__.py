@@ -3,7 +3,6 @@
 from opreg.plugins.cuda.segments.scatter import scattering
 from opreg.plugins.cuda.segments.strips import tiling
 
-SMALLEST_SCATTERED = 32
-"""To write less than a sector, the GPU must read it first."""
+FEWEST_GROUPED = 2
 
-__all__ = ["SMALLEST_SCATTERED", "scattering", "tiling"]
+__all__ = ["FEWEST_GROUPED", "scattering", "tiling"]

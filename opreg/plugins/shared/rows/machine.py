@@ -174,7 +174,7 @@ class Machine(Protocol):
     def segments(self) -> Any:
         """Its part of the segment driver: a `tiling` for sorted entries, and a `scattering` for the others.
 
-        Entries of fewer than `SMALLEST_SCATTERED` bytes are not worth visiting in a Grouping's order.
+        An item takes several heads only where there are `FEWEST_GROUPED` or more.
         """
 
     def sampler(self, call: Call) -> Kernel:

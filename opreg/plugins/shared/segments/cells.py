@@ -73,6 +73,8 @@ class Pass(Kit):
     measure: Callable[[Tables, Place, int, int, Any], Term]
     """(tables, place, entry, head, what was fetched)."""
     deposit: Callable[[Tables, int, Term], None] | None = None
+    foresee: Callable[[Tables, int, int], None] = lambda tables, cell, heads: None
+    """A hint that these cells will soon take deposits."""
     combine: Callable[[Term, Term], Term] = lambda a, b: (a[0] + b[0], a[1] + b[1])
     """Of terms for one cell. (0, 0) changes nothing."""
 
@@ -88,7 +90,7 @@ class Chunks(Kit):
         self.entries = entries = Entries(form, rank)
         names, one_head, tables_of, applies = (
             Names(naming, rank),
-            form.group == 1,
+            form.group == 1 and form.packed,
             tables_reader(form),
             takes_part(form),
         )

@@ -90,12 +90,13 @@ class Values:
     structure_step: int = 0
 
     @classmethod
-    def of(cls, law: SegmentLaw, inputs: list[Layout], out: Layout) -> Self:
+    def of(cls, law: SegmentLaw, inputs: list[Layout], out: Layout, fewest_grouped: int) -> Self:
         layouts = {FIRST: inputs[0], SECOND: inputs[-1], OUT: out}
         (*rows, heads), trailing = merge_axes(out.shape[1:], {slot: t.strides[1:] for slot, t in layouts.items()})
         strides = {slot: (*trailing[slot][:-1], t.strides[0], trailing[slot][-1]) for slot, t in layouts.items()}
-        dtypes, group = tuple(t.dtype for t in inputs), min(1 << (heads - 1).bit_length(), WIDEST_GROUP)
-        dense = heads == 1 or all(strides[slot][-1] == t.dtype.itemsize for slot, t in layouts.items())
+        dtypes = tuple(t.dtype for t in inputs)
+        group = min(1 << (heads - 1).bit_length(), WIDEST_GROUP) if heads >= fewest_grouped else 1
+        dense = group == 1 or all(strides[slot][-1] == t.dtype.itemsize for slot, t in layouts.items())
         packed = dense and all(strides[slot][-2] == group * t.dtype.itemsize for slot, t in layouts.items())
         precision = max(precision_for(out.dtype), *map(formats.exact_precision, dtypes))
         form = Format(law, precision, group, heads % group == 0, dense, packed, dtypes, out.dtype)

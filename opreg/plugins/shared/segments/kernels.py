@@ -18,6 +18,9 @@ from opreg.segments import OnCoo, OnCsr, OnEdges, OnSparse, Segmented
 from opreg.sparse import patterns
 from opreg.tensor import Layout, Shape, Tensor, row_major
 
+SMALLEST_SCATTERED = 32
+"""Entries of fewer bytes are not worth visiting in a Grouping's order, as each is a cache miss to read and to write."""
+
 
 def _layout(call: Call, name: str) -> Any:
     return call.inputs[list(call.spec.inputs()).index(name)]
@@ -47,7 +50,8 @@ def _prepare(
     out, out_copy = _flattener(call.outputs[0], spec.entry_rank)
     if out_copy:
         raise SpecError("out: its batch and entry axes must be evenly spaced in memory; pass a contiguous tensor")
-    values = Values.of(spec.law, [layout for layout, _ in flat], out) if out.size and computes else None
+    inputs = [layout for layout, _ in flat]
+    values = Values.of(spec.law, inputs, out, machine.segments().FEWEST_GROUPED) if out.size and computes else None
     if values and order:
         values = values.in_order(order)
     places = [list(spec.inputs()).index(name) for name in spec.value_inputs]
@@ -72,7 +76,7 @@ def _offsets_error(ctx: Context, name: str, offsets: Tensor, length: int, ragged
 def edges_kernel(call: Call, machine: Machine) -> Kernel:
     spec: OnEdges = call.args
     entry_bytes = math.prod(spec.source.shape[1:]) * spec.result_dtype.itemsize
-    if spec.ptr and not (spec.index and not call.check and entry_bytes < machine.segments().SMALLEST_SCATTERED):
+    if spec.ptr and not (spec.index and not call.check and entry_bytes < SMALLEST_SCATTERED):
         return _ptr_kernel(call, machine)
     count = spec.ptr.shape[0] - 1 if spec.ptr else NO_FAULT if spec.num_segments is None else spec.num_segments
     (driver, pick), coordinates = _prepare(call, machine), Coordinates.of(_layout(call, "index"), (count,))

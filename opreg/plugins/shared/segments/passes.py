@@ -67,7 +67,7 @@ def finding_bounds(team: Team, form: Format, entries: Entries) -> Pass:
     def deposit(tables: Tables, cell: int, term: Term) -> None:
         raise_to(tables[BOUNDS] + size * (tables[COPY] + cell), term[0])
 
-    return Pass(known, None, measure, deposit, lambda a, b: (select(u64(a[0]) > u64(b[0]), a[0], b[0]), i64(0)))
+    return Pass(known, None, measure, deposit, combine=lambda a, b: (select(u64(a[0]) > u64(b[0]), a[0], b[0]), i64(0)))
 
 
 def _in_fixed_point(tables: Tables, term: float) -> Term:
@@ -90,9 +90,13 @@ def summing(team: Team, form: Format, entries: Entries) -> Pass:
         if (not team.vectorised) | (term[1] != 0):
             team.add_to(tables[LOW] + 8 * (tables[COPY] + cell), term[1])
 
+    def foresee(tables: Tables, cell: int, heads: int) -> None:
+        team.foresee(tables[HIGH] + 8 * (tables[COPY] + cell), 8 * heads)
+        team.foresee(tables[LOW] + 8 * (tables[COPY] + cell), 8 * heads)
+
     if form.plain:
-        return Pass(lambda tables, cell: 0, None, plain, deposit)
-    return Pass(lambda tables, cell: from_bits(load_key(tables[BOUNDS], cell)), kind, fraction, deposit)
+        return Pass(lambda tables, cell: 0, None, plain, deposit, foresee)
+    return Pass(lambda tables, cell: from_bits(load_key(tables[BOUNDS], cell)), kind, fraction, deposit, foresee)
 
 
 def finishing(team: Team, form: Format, entries: Entries) -> Pass:
