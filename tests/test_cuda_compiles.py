@@ -149,6 +149,7 @@ EXACT_ROWS = {
     "hard": ("gumbel_softmax", {"logits": MATRIX, "hard": True, "axis": 0}),
     "one draw": ("multinomial", {"probs": MATRIX[:, :5]}),
     "many draws": ("multinomial", {"logits": np.ones(70_001, "int8"), "num_samples": 1000}),
+    "an order": ("multinomial", {"logits": MATRIX, "num_samples": MATRIX.shape[-1], "replacement": False}),
     "distinct draws": ("multinomial", {"logits": MATRIX, "num_samples": 3, "replacement": False}),
     "shuffle": ("shuffle", {"x": np.ones((200, 64), "float16")}),
     "shares": ("dirichlet", {"alpha": MATRIX, "dtype": "float64"}),

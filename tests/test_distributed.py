@@ -227,3 +227,12 @@ def test_a_scheduler_that_is_not_there_is_named(split, monkeypatch):
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         with pytest.raises(opreg.PipelineError, match=f"cannot reach a Dask scheduler at '{address}'"):
             gather(split, scheduler=address)
+
+
+@pytest.mark.gpu
+def test_chunks_from_a_gpu_have_the_same_bytes(pipeline, split, tmp_path):
+    stream(split, tmp_path / "r.zarr", chunk=250, device="cuda")
+    stored, gathered = read_results(tmp_path / "r.zarr").outputs, gather(split, chunk=47, device="cuda")
+    for name, whole in pipeline.run().items():
+        assert_same_bits(stored[name].read(), whole)
+        assert_same_bits(gathered[name], whole)

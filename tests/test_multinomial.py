@@ -186,8 +186,9 @@ def test_a_bad_row(device, source, row, message, replacement, padding):
 
 
 def test_more_distinct_draws_than_possible_classes(device):
-    with pytest.raises(opreg.DomainError, match="cannot draw 3 without replacement, as probs leaves only 2 classes"):
-        multinomial(device, probs=np.float32([1, 2, 0, 0]), num_samples=3, replacement=False)
+    for draws in 3, 700, 1000:
+        with pytest.raises(opreg.DomainError, match=f"cannot draw {draws} without .* probs leaves only 2 classes"):
+            multinomial(device, probs=np.float32([1, 2] + [0] * 998), num_samples=draws, replacement=False)
 
 
 @pytest.mark.parametrize(

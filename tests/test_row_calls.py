@@ -87,6 +87,7 @@ import os, numpy as np, opreg
 os.dup2(1, 2)
 rows = np.ones((40, 600), "float16")
 opreg.multinomial(probs=rows, num_samples=5, replacement=False)
+opreg.multinomial(probs=rows, num_samples=600, replacement=False)
 opreg.sample_logits(rows[:, ::2])
 opreg.gumbel_softmax(rows, hard=True, axis=0)
 opreg.shuffle(rows.astype(complex), axis=1)

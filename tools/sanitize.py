@@ -32,6 +32,7 @@ def row_calls():
         yield partial(opreg.multinomial, logits=x, **unchecked)
         yield partial(opreg.multinomial, logits=x, num_samples=301, **unchecked)
         yield partial(opreg.multinomial, logits=x, num_samples=min(shape[1], 70), replacement=False, **unchecked)
+        yield partial(opreg.multinomial, logits=x, num_samples=shape[1], replacement=False, **unchecked)
         yield partial(opreg.sample_logits, x, top_k=min(shape[1], 50), top_p=0.9, **unchecked)
         yield partial(opreg.sample_logits, x.round(), top_k=shape[1] // 2, min_p=0.01, **unchecked)
         yield partial(opreg.shuffle, x, axis=1, rng=1)

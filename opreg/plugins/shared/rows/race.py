@@ -24,6 +24,7 @@ from opreg.arithmetic.primitives import (
 from opreg.arithmetic.variates import gumbel
 from opreg.plugins.shared.division import Arguments
 from opreg.plugins.shared.memory import PEEK, POKE
+from opreg.plugins.shared.rows.binning import Binner, Bins
 from opreg.plugins.shared.rows.chooser import Chooser, Rows
 from opreg.plugins.shared.rows.machine import BULK, CREW, SPACE, Body, Job, Loop, Seat, Team, crews
 from opreg.plugins.shared.rows.scores import ADDRESS, LENGTH, SEGMENT_BITS, Row, Scores, bounds, count_segments
@@ -33,10 +34,16 @@ from opreg.plugins.shared.rows.tables import LOWEST, Tables, cell, poke
 from opreg.plugins.shared.rows.walk import EXTRAS, OUT_STEP, TAG, RowWalk
 
 DRAWS, WINNERS = range(EXTRAS + 4, EXTRAS + 6)
-"""After a selection's `Room`: how many to draw, and where two tables of winners are. The bulk holds float32 scores."""
+"""After a selection's `Room`: how many to draw, and where two tables of winners are, and then any bins.
+The bulk holds float32 scores."""
 CLASS_COST, MERGE_COST, ROW_COST = 5, 10, 400
 SEED, BLOCK, FIRST_POSITION = range(3, 6)
 """What a row of scores carries besides."""
+FEWEST_BINNED, TOO_FEW = 64, -1
+Cut = tuple[int, int]
+"""The rank and the tie-break of the last winner."""
+Ranking = Callable[[Arguments, Seat, Row, Cut, int], int]
+"""(arguments, seat, race, cut, the highest rank) -> a table of the winners in order, or TOO_FEW."""
 LOWEST_FINITE = -3.4028234663852886e38
 peek32, poke32 = PEEK[4], POKE[4]
 noise_of = single(gumbel)
@@ -46,7 +53,10 @@ def race_job(chooser: Chooser, walk: RowWalk, draws: int) -> Job:
     room = Room.plan(8 * count_segments((0, 0, walk.width)), walk.width)
     work = CLASS_COST * walk.width + MERGE_COST * draws * draws.bit_length() + ROW_COST
     extras, breadth, bulk = (*room, draws, room.end), max(-(-walk.width // 16), draws // 4), 16 * -(-walk.width // 4)
-    return Job(without_replacement, (chooser,), walk, extras, room.end + 16 * draws, breadth, work, bulk=bulk)
+    # Binning reads the row once more.
+    binned = draws >= max(FEWEST_BINNED, walk.width // 128)
+    workspace = room.end + 16 * draws + 8 * (draws + 1) * binned
+    return Job(without_replacement, (chooser, binned), walk, extras, workspace, breadth, work, bulk=bulk)
 
 
 def _score_at(race: Row, i: int) -> float:
@@ -128,44 +138,82 @@ def _runner(team: Team, chooser: Chooser, scores: Scores) -> Callable[[Seat, Row
     return run
 
 
-def without_replacement(team: Team, chooser: Chooser) -> Body:
-    scores = Scores(team, SINGLE, _score_at, lambda score: score, chooser.short)
-    tables, rows, run = Tables(team), Rows(chooser), _runner(team, chooser, scores)
-    find_cut, sort = cut_finder(team, scores, _tie_at, 63), sorter(team, _precedes)
+def _wins(race: Row, i: int, rank: int, cut: Cut) -> bool:
+    return rank > cut[0] or cut[1] == LOWEST or _tie_at(race, i) >= cut[1]
 
-    def enter(state: tuple[int, int, int, int, int], race: Row, i: int) -> None:
-        counter, winners, draws, cut, tie = state
-        rank = scores.rank_of(_score_at(race, i))
-        if rank > cut or tie == LOWEST or _tie_at(race, i) >= tie:
+
+def _by_merging(team: Team, scores: Scores) -> Ranking:
+    tables, sort = Tables(team), sorter(team, _precedes)
+
+    def enter(state: tuple[int, int, int, Cut], race: Row, i: int) -> None:
+        (counter, winners, draws, cut), rank = state, scores.rank_of(_score_at(race, i))
+        if _wins(race, i, rank, cut):
             slot = team.count_up(counter)
             if slot < draws:
                 poke(winners, slot, rank << 32 | i)
 
     enter_all = visitor(team, scores, enter)
 
-    def find_winners(args: Arguments, seat: Seat, race: Row, highest: int) -> int:
-        """List the first to finish, and return how many there are."""
-        room, cut, tie = room_in(args, seat), scores.absent_rank(), LOWEST
-        if args[DRAWS] < race[LENGTH]:
-            cut, tie = find_cut(seat, race, room, highest, args[DRAWS])
-        cut, counter = max(cut, scores.absent_rank() + 1), room[START] + 8 * COUNTER
+    def rank_all(args: Arguments, seat: Seat, race: Row, cut: Cut, highest: int) -> int:
+        counter, winners, draws = room_in(args, seat)[START] + 8 * COUNTER, seat[SPACE] + args[WINNERS], args[DRAWS]
         team.sync(seat)
         if tables.member(seat) == 0:
             poke(counter, 0, 0)
         team.sync(seat)
-        enter_all(seat, race, cut, highest, (counter, seat[SPACE] + args[WINNERS], args[DRAWS], cut, tie))
+        enter_all(seat, race, cut[0], highest, (counter, winners, draws, cut))
         team.sync(seat)
-        return cell(counter, 0)
+        return sort(seat, race, winners, winners + 8 * draws, draws) if cell(counter, 0) >= draws else TOO_FEW
+
+    return rank_all
+
+
+def _by_binning(team: Team, scores: Scores) -> Ranking:
+    """Where scores far apart leave the rest crowded in a few bins, they are merged after all."""
+    binner, sort = Binner(team, scores, _precedes), sorter(team, _precedes)
+
+    def enter(state: tuple[Bins, int, int, Cut], race: Row, i: int) -> None:
+        (bins, winners, settled, cut), rank = state, scores.rank_of(_score_at(race, i))
+        if _wins(race, i, rank, cut):
+            slot = binner.enter(bins, rank, settled)
+            if settled:
+                poke(winners, slot, rank << 32 | i)
+
+    enter_all = visitor(team, scores, enter)
+
+    def rank_all(args: Arguments, seat: Seat, race: Row, cut: Cut, highest: int) -> int:
+        winners, draws = seat[SPACE] + args[WINNERS], args[DRAWS]
+        bins = binner.empty(seat, race, cut[0], highest, winners + 16 * draws, draws)
+        enter_all(seat, race, cut[0], highest, (bins, winners, i64(0), cut))
+        count, roomy = binner.settle(seat, bins)
+        if count != draws:
+            return TOO_FEW
+        enter_all(seat, race, cut[0], highest, (bins, winners, i64(1), cut))
+        team.sync(seat)
+        if roomy:
+            return binner.place_all(seat, race, bins, winners, winners + 8 * draws)
+        return sort(seat, race, winners, winners + 8 * draws, draws)
+
+    return rank_all
+
+
+def without_replacement(team: Team, chooser: Chooser, binned: bool) -> Body:
+    scores = Scores(team, SINGLE, _score_at, lambda score: score, chooser.short)
+    tables, rows, run = Tables(team), Rows(chooser), _runner(team, chooser, scores)
+    find_cut, rank_all = cut_finder(team, scores, _tie_at, 63), (_by_binning if binned else _by_merging)(team, scores)
+
+    def find_winners(args: Arguments, seat: Seat, race: Row, highest: int) -> int:
+        cut, tie = scores.absent_rank(), LOWEST
+        if args[DRAWS] < race[LENGTH]:
+            cut, tie = find_cut(seat, race, room_in(args, seat), highest, args[DRAWS])
+        return rank_all(args, seat, race, (max(cut, scores.absent_rank() + 1), tie), highest)
 
     def body(args: Arguments, seat: Seat, item: int) -> int:
-        row, draws, winners = rows.at(args, item), args[DRAWS], seat[SPACE] + args[WINNERS]
+        row, draws = rows.at(args, item), args[DRAWS]
         (seed, block), first = rows.key(args, item), args[TAG] + rows.position(args, item) * ((row[LENGTH] + 3) >> 2)
         race = seat[BULK], 4, row[LENGTH], seed, block, first
         highest = run(seat, row, race)
-        sound = highest != LOWEST and find_winners(args, seat, race, highest) >= draws
-        if sound:
-            winners = sort(seat, race, winners, winners + 8 * draws, draws)
-        i, out = tables.member(seat), rows.out(args, item)
+        winners = TOO_FEW if highest == LOWEST else find_winners(args, seat, race, highest)
+        i, out, sound = tables.member(seat), rows.out(args, item), winners != TOO_FEW
         while i < draws:
             rows.write(out + i * args[OUT_STEP], 0, i64(i32(cell(winners, i))) if sound else row[LENGTH])
             i += tables.members(seat)
