@@ -70,7 +70,7 @@ def compile_rows(registry, compile_kernel, monkeypatch):
     def compile_rows(op, arguments, *target, findings=0):
         compiled = []
         device = SimpleNamespace(
-            limits=lambda index: Limits(132, 227 << 10),
+            limits=lambda index: Limits(132, 227 << 10, 50 << 20),
             load=lambda kernel, slots, index, threads=256: compiled.append(
                 compile_kernel(kernel, slots, threads, *target)
             ),

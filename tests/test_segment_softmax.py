@@ -49,9 +49,11 @@ def test_the_other_routes(device, route, lengths):
     check_both_ways(device, route, lengths)
 
 
-@pytest.mark.parametrize("route", ["ptr", "unsorted"])
+@pytest.mark.parametrize("route", ["ptr", "unsorted", "grouping"])
 @pytest.mark.parametrize(
-    ("heads", "dtype"), [((), "float16"), ((), "float64"), ((3,), "bfloat16"), ((5, 7), "float32")], ids=str
+    ("heads", "dtype"),
+    [((), "float16"), ((), "float64"), ((4,), "float64"), ((3,), "bfloat16"), ((5, 7), "float32")],
+    ids=str,
 )
 def test_heads_and_dtypes_on_a_power_law(device, route, heads, dtype):
     check_both_ways(device, route, power_law(2000), heads, dtype)
@@ -70,6 +72,17 @@ def test_strided_values_and_index_and_out(device, route):
     opreg.segment_softmax(given, index=opreg.Grouping(spaced) if route == "grouping" else spaced, out=out[..., ::2])
     assert_close(host(out)[..., ::2], reference(host(given), index))
     assert not host(out)[..., 1::2].any()
+
+
+@pytest.mark.parametrize("arrange", [lambda x: x[:, ::2], lambda x: x[:, :2].T.copy().T], ids=["stepped", "by column"])
+@pytest.mark.parametrize("spread", [1, 40])
+def test_two_unsorted_heads_in_any_layout(device, arrange, spread):
+    index = np.random.default_rng(0).permutation(index_of(power_law(500)))
+    values = on(device, logits((len(index), 4)))
+    values[:, 2] *= spread
+    given, out = arrange(values), arrange(values.copy())
+    opreg.segment_softmax(given, index=on(device, index), out=out)
+    np.testing.assert_allclose(host(out), reference(host(given), index), rtol=2e-5, atol=1e-37)
 
 
 @each_route

@@ -1,5 +1,6 @@
 """JAX arrays, outside tracing."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from opreg.frameworks.foreign import layout_of
 from opreg.frameworks.numpy import aligned_allocator
 from opreg.tensor import CPU, Device, Layout
 
+MOST_LAYOUTS = 256
+
 
 def _only_device(array: Any) -> Any:
     devices = array.devices()
@@ -24,6 +27,13 @@ def _only_device(array: Any) -> Any:
 
 def _gpu(device: Device) -> Any:
     return next(gpu for gpu in jax.local_devices(backend="gpu") if gpu.local_hardware_id == device.id)
+
+
+@functools.lru_cache(maxsize=MOST_LAYOUTS)
+def _compiled_empty(layout: Layout) -> Any:
+    """Each takes 20 ms to compile, and a pipeline asks for its outputs' allocators on every run."""
+    sharding = jax.sharding.SingleDeviceSharding(_gpu(layout.device))
+    return jax.jit(lambda: jax.lax.empty(layout.shape, layout.dtype.numpy), out_shardings=sharding)
 
 
 class Jax(Framework):
@@ -55,8 +65,7 @@ class Jax(Framework):
         if layout.device == CPU:
             # JAX takes over host memory without a copy only at this alignment.
             return aligned_allocator(layout)
-        sharding = jax.sharding.SingleDeviceSharding(_gpu(layout.device))
-        empty = jax.jit(lambda: jax.lax.empty(layout.shape, layout.dtype.numpy), out_shardings=sharding)
+        empty = _compiled_empty(layout)
 
         def allocate() -> tuple[Any, int]:
             array = empty()

@@ -11,6 +11,7 @@ class Limits(NamedTuple):
     multiprocessors: int
     shared_bytes: int
     """The most for one block."""
+    cache_bytes: int
 
 
 class Grid(NamedTuple):

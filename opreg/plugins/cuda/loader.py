@@ -51,7 +51,9 @@ def _toolchain() -> list[object]:
 @functools.cache
 def limits(device: int) -> Limits:
     attributes = cupy.cuda.Device(device).attributes
-    return Limits(attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"])
+    return Limits(
+        attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"], attributes["L2CacheSize"]
+    )
 
 
 def load(kernel: Callable[..., None], slots: int, device: int, threads: int = THREADS_PER_BLOCK) -> int:

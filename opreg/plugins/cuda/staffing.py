@@ -33,7 +33,10 @@ class Staffing(NamedTuple):
 def _crews_for(job: Job, limits: Limits) -> int:
     """Enough to fill the device, to finish a long item soon after the others, and to afford the shared memory."""
     useful, shared_per_warp = power_above(-(-job.breadth // WARP)), limits.shared_bytes // WARPS_PER_MULTIPROCESSOR
-    to_fill = power_below(limits.multiprocessors * WARPS_PER_MULTIPROCESSOR // job.walk.items)
+    warps = limits.multiprocessors * WARPS_PER_MULTIPROCESSOR
+    # A workspace is visited at random, so no more teams run at once than the cache has room for.
+    at_once = min(job.walk.items, max(limits.cache_bytes // max(job.workspace, 1), 1))
+    to_fill = power_below(warps // at_once)
     to_afford = power_above(-(-(job.workspace + job.bulk) // shared_per_warp))
     worthwhile = power_below(job.work // WORK_PER_CREW) if job.work >= WORK_FOR_BLOCKS else WARPS_PER_MULTIPROCESSOR
     return min(max(to_fill, min(max(useful // 8, to_afford), 8)), useful, worthwhile)

@@ -11,7 +11,7 @@ from opreg.plugins.shared.rows.sweeping import Sweeping
 from opreg.plugins.shared.rows.walk import FIRST, OUT, SECOND, TEAM_SIZE, RowWalk
 from opreg.plugins.shared.walk import Mode
 
-GROUPS = 4
+GROUPS, SPREAD_GROUPS = 4, 3
 PIECE_TEAM = 128
 # Rows that lie across memory need a block to hold several.
 LONGEST_TEAM_ACROSS, ROWS_ACROSS = 128, 8
@@ -56,12 +56,15 @@ def _usual_groups(sweeping: Sweeping) -> int:
     return min(_most_groups(sweeping), 2 * GROUPS)
 
 
-def _team_for(sweeping: Sweeping, groups: int) -> tuple[int, int]:
+def _team_for(sweeping: Sweeping, groups: int, spread: bool) -> tuple[int, int]:
     """Threads, and groups for each."""
     if groups <= GROUPS * WARP:
         # Four lanes fill two sectors with each load. With noise to draw, sharing out the set-up matters more.
         for_sectors = 2 if sweeping.law.noise else 4
         team = max(power_above(-(-groups // GROUPS)), min(power_above(groups) // 2, for_sectors), min(groups, 2))
+        if spread:
+            # It moves one class at a time, so it takes eight lanes to fill a sector.
+            team = max(team, min(power_above(groups), 8), min(power_above(-(-groups // SPREAD_GROUPS)), WARP))
         return team, -(-groups // team)
     most = (
         _usual_groups(sweeping)
@@ -86,11 +89,13 @@ def vector_slots(sweeping: Sweeping, walk: RowWalk) -> frozenset[int]:
 
 def tile(sweeping: Sweeping, walk: RowWalk, piece: int, vectors: frozenset[int], limits: Limits) -> Tiling:
     axis, pieces = _axis_across(walk), -(-walk.width // piece)
-    team, groups = _team_for(sweeping, -(-piece // sweeping.group))
     spread = sweeping.law.noise is None and walk.width % sweeping.group != 0
+    team, groups = _team_for(sweeping, -(-piece // sweeping.group), spread)
     shape = Shape(min(team, WARP), team > WARP, groups, spread, axis is not None, vectors, pieces > 1)
     walk = (walk if axis is None else walk.innermost(axis)).in_parts(pieces, outermost=axis is not None)
-    rows = 1 if team > WARP else THREADS_PER_BLOCK // sweeping.inputs // team
+    # A smaller block frees its multiprocessor's room sooner, but one whose rows take a thread each would be too brief.
+    is_small = sweeping.inputs == 2 or (axis is None and team > 1)
+    rows = 1 if team > WARP else (THREADS_PER_BLOCK >> is_small) // team
     if axis is not None:
         rows = max(rows, min(power_below(largest_block(sweeping) // team), ROWS_ACROSS))
     threads = rows * team

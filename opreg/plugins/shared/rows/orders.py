@@ -33,16 +33,8 @@ def _permuter(call: Call, machine: Machine, out: Layout, n: int, start: int, inv
         tile = min(max(out.size // machine.crews // 32, 1) * 32, LONGEST_TILE, length)
         walk, grid = walk.in_parts(-(-length // tile)), feistel.grid_for(n)
         variant, extras = (walk.access, walk.rank, inverse, grid.rounds), (n, start, *grid[:2], tile)
-        job = Job(
-            by_rounds,
-            variant,
-            walk,
-            extras,
-            workspace_bytes(tile, machine.vectorised),
-            tile,
-            ROUND_COST * grid.rounds * tile,
-            True,
-        )
+        workspace, work = workspace_bytes(tile, machine.vectorised), ROUND_COST * grid.rounds * tile
+        job = Job(by_rounds, variant, walk, extras, workspace, tile, work, True)
     return machine.launch_job(job, False)
 
 

@@ -34,8 +34,7 @@ from opreg.plugins.shared.rows.tables import LOWEST, Tables, cell, poke
 from opreg.plugins.shared.rows.walk import EXTRAS, OUT_STEP, TAG, RowWalk
 
 DRAWS, WINNERS = range(EXTRAS + 4, EXTRAS + 6)
-"""After a selection's `Room`: how many to draw, and where two tables of winners are, and then any bins.
-The bulk holds float32 scores."""
+"""After a `Room`: how many to draw, and where two tables of winners and any bins are. The bulk holds float32 scores."""
 CLASS_COST, MERGE_COST, ROW_COST = 5, 10, 400
 SEED, BLOCK, FIRST_POSITION = range(3, 6)
 """What a row of scores carries besides."""

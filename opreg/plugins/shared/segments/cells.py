@@ -88,18 +88,13 @@ class Chunks(Kit):
 
     def __init__(self, form: Format, naming: Naming, rank: int) -> None:
         self.entries = entries = Entries(form, rank)
-        names, one_head, tables_of, applies = (
-            Names(naming, rank),
-            form.group == 1 and form.packed,
-            tables_reader(form),
-            takes_part(form),
-        )
+        names, tables_of, applies = Names(naming, rank), tables_reader(form), takes_part(form)
 
         def cell(args: Arguments, column: int, entry: int) -> int:
             """Of its first head, given the item's `column`."""
             valid, segment, _ = names.keys(args, args[STRUCTURE], entry)
             segment = select(valid, min(segment, args[SPARE]), args[SPARE])
-            return column + (segment if one_head else segment * args[COLUMNS])
+            return column + segment * args[COLUMNS]
 
         def extent(args: Arguments, item: int) -> tuple[int, int]:
             start = entries.tile(args, item) * args[CHUNK]

@@ -96,7 +96,7 @@ class Values:
         strides = {slot: (*trailing[slot][:-1], t.strides[0], trailing[slot][-1]) for slot, t in layouts.items()}
         dtypes = tuple(t.dtype for t in inputs)
         group = min(1 << (heads - 1).bit_length(), WIDEST_GROUP) if heads >= fewest_grouped else 1
-        dense = group == 1 or all(strides[slot][-1] == t.dtype.itemsize for slot, t in layouts.items())
+        dense = heads == 1 or all(strides[slot][-1] == t.dtype.itemsize for slot, t in layouts.items())
         packed = dense and all(strides[slot][-2] == group * t.dtype.itemsize for slot, t in layouts.items())
         precision = max(precision_for(out.dtype), *map(formats.exact_precision, dtypes))
         form = Format(law, precision, group, heads % group == 0, dense, packed, dtypes, out.dtype)
