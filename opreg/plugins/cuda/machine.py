@@ -11,7 +11,7 @@ from opreg.plugins.cuda import loader, tiling
 from opreg.plugins.cuda.grids import LARGEST_BLOCK
 from opreg.plugins.cuda.staffing import WARPS_PER_MULTIPROCESSOR, staff
 from opreg.plugins.cuda.sweeps import Shape, sweep_kernel
-from opreg.plugins.cuda.team import team_kernel, team_of
+from opreg.plugins.cuda.team import Reach, team_kernel, team_of
 from opreg.plugins.shared.cache import load_once
 from opreg.plugins.shared.rows.machine import Body, Job, Launch
 from opreg.plugins.shared.rows.sweeping import Sweeping
@@ -21,9 +21,9 @@ from opreg.tensor import Layout
 
 @load_once
 def _load_job(
-    device: int, slots: int, lanes: int, one_crew: bool, repeats: bool, build: Callable[..., Body], *variant: Hashable
+    device: int, slots: int, lanes: int, reach: Reach, repeats: bool, build: Callable[..., Body], *variant: Hashable
 ) -> int:
-    kernel = team_kernel(build(team_of(lanes, one_crew), *variant), lanes, one_crew, repeats)
+    kernel = team_kernel(build(team_of(lanes, reach), *variant), lanes, reach, repeats)
     return loader.load(kernel, slots, device, LARGEST_BLOCK)
 
 
@@ -46,7 +46,7 @@ class CudaMachine:
             self._device,
             AXES + walk.rank * AXIS_SLOTS + len(job.tail),
             staffing.lanes,
-            staffing.one_crew,
+            staffing.reach,
             staffing.teams < walk.items,
             job.build,
             *job.variant,

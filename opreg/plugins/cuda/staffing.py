@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from opreg.plugins.cuda.grids import LARGEST_BLOCK, Grid, Limits, power_above, power_below
 from opreg.plugins.cuda.natives import THREADS_PER_BLOCK, WARP
-from opreg.plugins.cuda.team import BARRIER_BYTES
+from opreg.plugins.cuda.team import BARRIER_BYTES, Reach
 from opreg.plugins.shared.rows.machine import Job
 from opreg.plugins.shared.rows.walk import FAR_BYTES, NEAR_BYTES, SPACE_BYTES, TEAM_SIZE
 
@@ -17,7 +17,7 @@ WORK_FOR_BLOCKS, WORK_PER_CREW = 200_000, 1000
 
 class Staffing(NamedTuple):
     lanes: int
-    one_crew: bool
+    reach: Reach
     grid: Grid
     slots: dict[int, int]
     allocated: int
@@ -56,10 +56,10 @@ def staff(job: Job, limits: Limits) -> Staffing:
     shared = limits.shared_bytes if job.crews else shared
     slots = _place(16 * -(-(job.workspace + 8 * crews) // 16), job.bulk, shared) | {TEAM_SIZE: crews.bit_length() - 1}
     if not slots[FAR_BYTES]:
-        return Staffing(WARP, False, Grid(min(job.walk.items, MOST_BLOCKS), threads, slots[NEAR_BYTES]), slots, 0)
+        return Staffing(WARP, Reach.BLOCK, Grid(min(job.walk.items, MOST_BLOCKS), threads, slots[NEAR_BYTES]), slots, 0)
     teams = min(job.walk.items, limits.multiprocessors * WARPS_PER_MULTIPROCESSOR // crews)
     grid, barriers = Grid(teams * crews * WARP // threads, threads, slots[NEAR_BYTES], not alone), teams * BARRIER_BYTES
-    return Staffing(WARP, False, grid, slots, barriers + teams * slots[FAR_BYTES], 0 if alone else barriers)
+    return Staffing(WARP, Reach.DEVICE, grid, slots, barriers + teams * slots[FAR_BYTES], 0 if alone else barriers)
 
 
 def _staff_crews(job: Job, limits: Limits) -> Staffing:
@@ -70,4 +70,4 @@ def _staff_crews(job: Job, limits: Limits) -> Staffing:
     slots = _place(8 * words, job.bulk, limits.shared_bytes // 2 // crews)
     most = limits.multiprocessors * (LARGEST_BLOCK // THREADS_PER_BLOCK) if slots[FAR_BYTES] else MOST_BLOCKS
     grid = Grid(min(-(-job.walk.items // crews), most), THREADS_PER_BLOCK, crews * slots[NEAR_BYTES])
-    return Staffing(lanes, True, grid, slots, min(grid.blocks * crews, job.walk.items) * slots[FAR_BYTES])
+    return Staffing(lanes, Reach.CREW, grid, slots, min(grid.blocks * crews, job.walk.items) * slots[FAR_BYTES])

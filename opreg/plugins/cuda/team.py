@@ -1,6 +1,7 @@
 """The GPU's teams: part of a warp, a warp, a block or several blocks."""
 
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import Any
 
 from opreg.arithmetic.primitives import i32, i64, select
@@ -55,6 +56,15 @@ from opreg.plugins.shared.rows.walk import (
 CACHE_LINE = BARRIER_BYTES = 128
 WARP_BITS = 5
 report = reporter(BACKEND_SLOTS)
+
+
+class Reach(Enum):
+    """How far a team extends. A kernel that knows it to be short is smaller, and has more registers to spare."""
+
+    CREW = auto()
+    BLOCK = auto()
+    """Its shared memory holds all that it needs."""
+    DEVICE = auto()
 
 
 def lane_mask(lanes: int) -> Callable[[], int]:
@@ -169,7 +179,7 @@ def _sync_blocks(seat: Seat) -> None:
         sync_block()
 
 
-def team_of(lanes: int, one_crew: bool) -> Team:
+def team_of(lanes: int, reach: Reach) -> Team:
     mask = lane_mask(lanes)
 
     def lane() -> int:
@@ -184,10 +194,11 @@ def team_of(lanes: int, one_crew: bool) -> Team:
             prefetch(address + lane() * CACHE_LINE)
 
     sync_crew = (lambda: None) if lanes == 1 else lambda: sync_lanes(mask())
+    syncs = {Reach.CREW: lambda seat: sync_crew(), Reach.BLOCK: lambda seat: sync_block(), Reach.DEVICE: _sync_blocks}
     return Team(
         lanes,
         lane,
-        (lambda seat: sync_crew()) if one_crew else _sync_blocks,
+        syncs[reach],
         sync_crew,
         share_fold,
         lambda step, combine: _strided_fold(step, combine, 1, lambda: 0, Loop.LIGHT),
@@ -212,7 +223,7 @@ def _regions(args: Arguments, near: int, far: int) -> tuple[int, int]:
     return far, far + args[SPACE_BYTES]
 
 
-def team_kernel(body: Body, lanes: int, one_crew: bool, repeats: bool) -> Callable[[Arguments], None]:
+def team_kernel(body: Body, lanes: int, reach: Reach, repeats: bool) -> Callable[[Arguments], None]:
     """A team takes several items only if it `repeats`: what the compiler hoists out of that loop costs registers."""
     lane_bits = lanes.bit_length() - 1
 
@@ -232,6 +243,12 @@ def team_kernel(body: Body, lanes: int, one_crew: bool, repeats: bool) -> Callab
         work(args, (0, 0, space, bulk, 0, 0), item, block_count() * crews)
 
     def block_kernel(args: Arguments) -> None:
+        space = shared_memory()
+        bulk = space + args[SPACE_BYTES]
+        seat = i64(thread_index() >> WARP_BITS), args[TEAM_SIZE], space, bulk, bulk - (8 << args[TEAM_SIZE]), 0
+        work(args, seat, i64(block_index()), i64(block_count()))
+
+    def device_kernel(args: Arguments) -> None:
         crew_bits, block_bits = args[TEAM_SIZE], max(args[TEAM_SIZE] - WARP_BITS, 0)
         item, teams = i64(block_index()) >> block_bits, i64(block_count()) >> block_bits
         crew = ((block_index() - (item << block_bits)) << WARP_BITS) + (thread_index() >> WARP_BITS)
@@ -239,4 +256,4 @@ def team_kernel(body: Body, lanes: int, one_crew: bool, repeats: bool) -> Callab
         space, bulk = _regions(args, shared_memory(), args[WORKSPACE] + teams * BARRIER_BYTES + item * args[FAR_BYTES])
         work(args, (crew, crew_bits, space, bulk, space + args[SPACE_BYTES] - (8 << crew_bits), barrier), item, teams)
 
-    return crew_kernel if one_crew else block_kernel
+    return {Reach.CREW: crew_kernel, Reach.BLOCK: block_kernel, Reach.DEVICE: device_kernel}[reach]
