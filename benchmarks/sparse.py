@@ -202,5 +202,6 @@ def graphs(device):
     cases += [SparseCase(entries, by, heads=8) for by in ("unsorted index", "Grouping")]
     cases += [SparseCase(entries, rows=rows) for rows in LENGTHS if rows != "power-law"]
     cases += [SparseCase(entries, "unsorted index", rows=rows) for rows in ("one hub", "long")]
-    cases += [SparseCase(entries // 4 + 1, heads=3), SparseCase(entries // 32 + 1, heads=50)]
+    cases += [SparseCase(entries // 4 + 1, by, heads) for heads in (2, 3) for by in ("ptr", "unsorted index")]
+    cases += [SparseCase(entries // 32 + 1, heads=50)]
     return cases + [SparseCase(10_007, by) for by in ("ptr", "unsorted index")]
