@@ -38,7 +38,7 @@ def use_backend(name: str) -> Iterator[None]:
 
 def dispatch(op: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call an op by name. `dispatch("gamma", 2.0, size=8)` is `gamma(2.0, size=8)`."""
-    if (compiler := sys.modules.get("torch.compiler")) is not None and compiler.is_dynamo_compiling():
+    if (compiler := sys.modules.get("torch.compiler")) and getattr(compiler, "is_dynamo_compiling", bool)():
         from opreg.training.torch_compile import traced_parameters
 
         positional, pairs = traced_parameters(op)
@@ -68,7 +68,7 @@ def invoke(op: str, inputs: Sequence[Any], options: Any, plan_only: bool = False
 
     With `plan_only`, a call on dense tensors returns its plan and does not run.
     """
-    if (compiler := sys.modules.get("torch.compiler")) is not None and compiler.is_dynamo_compiling():
+    if (compiler := sys.modules.get("torch.compiler")) and getattr(compiler, "is_dynamo_compiling", bool)():
         from opreg.training.torch_compile import traced_invoke
 
         return traced_invoke(op, inputs, options)
@@ -140,7 +140,7 @@ def _invoke_lazily(op: str, inputs: Sequence[Any], options: dict[str, Any], rng:
 
 
 def _is_jax_array(value: object) -> bool:
-    return "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array)
+    return isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
 
 
 def _admit_rng(rng: Any, values: list[Any], signature: list[Any]) -> Generator | Key:

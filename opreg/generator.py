@@ -99,8 +99,8 @@ class Generator:
         return seed
 
     def __reduce__(self) -> tuple[Any, ...]:
-        context = sys.modules.get("multiprocessing.context")
-        if context is not None and context.get_spawning_popen() is not None:
+        spawning = getattr(sys.modules.get("multiprocessing.context"), "get_spawning_popen", None)
+        if spawning is not None and spawning() is not None:
             return Generator, (self._child_seed(self._count_child()),)
         return Generator, (0,), self.get_state()
 

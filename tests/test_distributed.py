@@ -158,7 +158,11 @@ def test_each_chunk_is_computed_once_and_on_one_thread(split, tmp_path, threads)
     assert streamed.started() == lazy.started() == [(start, os.getpid(), 1) for start in (0, 250, 500)]
 
 
-def test_an_interrupt_leaves_nothing(split, tmp_path):
+def test_an_interrupt_leaves_nothing(split, tmp_path, request):
+    # A shell starts its background jobs with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def interrupt(done, total):
         if done == 3:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)

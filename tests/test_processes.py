@@ -1,8 +1,12 @@
 """Child processes and threads. Each runs in an interpreter of its own, as forking this one would be unsafe."""
 
 import json
+import pickle
+import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import opreg
@@ -110,6 +114,18 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
 def test_every_helper_takes_part_and_is_heard():
     """Seven items each wait for all the others, and the last, which is a helper's helper's, has the first fault."""
     assert python(MEETING).split() == ["40"] * 3
+
+
+@pytest.mark.parametrize("name", ["numpy.ma", "torch.compiler", "jax", "scipy.sparse", "multiprocessing.context"])
+def test_a_module_that_another_thread_is_still_importing(name, registry, monkeypatch):
+    def draw():
+        return opreg.dispatch("normal", np.zeros(3), [1, 2, 3], rng=opreg.Key(1))
+
+    expected, registry.plans = draw(), {}
+    monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
+    assert_same_bits(draw(), expected)
+    assert pickle.loads(pickle.dumps(opreg.Generator(5))).seed == opreg.Generator(5).seed
+    assert opreg.uniform(rng=np.int64(1)) == opreg.uniform(rng=1)
 
 
 def test_thread_count_settings():

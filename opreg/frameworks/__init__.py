@@ -1,4 +1,7 @@
-"""The boundary with array frameworks. An adapter is imported only once a tensor of its framework turns up."""
+"""The boundary with array frameworks. An adapter is imported only once a tensor of its framework turns up.
+
+Another thread may be part-way through importing a framework, so a module in `sys.modules` can still lack any name.
+"""
 
 import importlib
 import sys
@@ -21,7 +24,7 @@ def adapter(module: str) -> Framework:
 
 
 def is_dask_array(value: object) -> bool:
-    return "dask.array" in sys.modules and isinstance(value, getattr(sys.modules["dask.array"], "Array", ()))
+    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
 def framework_of(value: object) -> Framework | None:

@@ -47,8 +47,7 @@ class NumPy(Framework):
         return type(array), array.dtype, array.shape, array.strides
 
     def layout(self, array: Any) -> Layout:
-        masked = sys.modules.get("numpy.ma")
-        if masked and isinstance(array, masked.MaskedArray):
+        if isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
             raise SpecError("a masked array would lose its mask; pass array.filled(...)")
         return Layout(as_dtype(array.dtype), array.shape, array.strides, CPU)
 

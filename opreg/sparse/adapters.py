@@ -33,7 +33,7 @@ def adapter_for(value: Any) -> Callable[[Any], Unpacked] | None:
     if isinstance(value, getattr(sys.modules.get("jax.experimental.sparse"), "JAXSparse", ())):
         return _from_jax
     for module, arrays in _SCIPY_LIKE.items():
-        if module in sys.modules and sys.modules[module].issparse(value):
+        if (issparse := getattr(sys.modules.get(module), "issparse", None)) and issparse(value):
             return lambda array: _from_scipy(array, sys.modules[arrays])
     return None
 
