@@ -16,6 +16,7 @@ from opreg.arithmetic.primitives import i32
 from opreg.locks import fork_safe_lock
 from opreg.plugins.cpu import loader
 from opreg.plugins.cpu.natives import apart, call_c, pause, scratch
+from opreg.plugins.shared.cache import compile_lock
 from opreg.plugins.shared.memory import LOAD, STORE
 from opreg.threads import MAX_THREADS
 
@@ -132,7 +133,8 @@ if hasattr(os, "register_at_fork"):
 
 @functools.cache
 def _compiled() -> tuple[Callable[[bytes], int], int]:
-    return loader.load(_lead), address_of(loader.load(_serve))
+    with compile_lock:
+        return loader.load(_lead), address_of(loader.load(_serve))
 
 
 def _add_seat(number: int, serve: int) -> int:
