@@ -186,9 +186,10 @@ def test_a_bad_row(device, source, row, message, replacement, padding):
 
 
 def test_more_distinct_draws_than_possible_classes(device):
-    for draws in 3, 700, 1000:
-        with pytest.raises(opreg.DomainError, match=f"cannot draw {draws} without .* probs leaves only 2 classes"):
-            multinomial(device, probs=np.float32([1, 2] + [0] * 998), num_samples=draws, replacement=False)
+    for draws, zeros in (3, 2), (3, 998), (700, 998), (1000, 998):
+        message = f"cannot draw {draws} without replacement, as probs leaves only 2 classes"
+        with pytest.raises(opreg.DomainError, match=message):
+            multinomial(device, probs=np.float32([1, 2] + [0] * zeros), num_samples=draws, replacement=False)
 
 
 @pytest.mark.parametrize(

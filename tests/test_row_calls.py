@@ -96,6 +96,7 @@ opreg.gumbel_softmax(np.ones((9, 20, 11), "f4"), np.linspace(0.5, 1, 11), axis=1
 opreg.dirichlet(np.ones((9, 1, 3), "f4"), size=(9, 20), rng=opreg.Key(range(9)))
 opreg.segment_softmax(rows[0], ptr=[0, 600])
 opreg.segment_softmax(rows.ravel(), index=np.arange(rows.size) % 2)
+opreg.segment_softmax_grad(rows[:, :3], rows[:, :3], index=np.arange(40) % 2)
 opreg.segment_softmax_grad(rows[:, :9], rows[:, :9], index=np.arange(40) % 2)
 opreg.segment_softmax(rows[:, :2], ptr=[0, 40])
 """
